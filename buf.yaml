@@ -1,0 +1,8 @@
+version: v2
+modules:
+  - path: proto
+    lint:
+      use: [STANDARD]
+  - path: internal/wire/proto
+    lint:
+      use: [STANDARD]

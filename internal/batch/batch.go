@@ -1,0 +1,188 @@
+// Package batch packs messages into an entry's payload and unpacks them. The layout
+// is that of a Pulsar batch, so that Pulsar's clients and ours read each other's
+// messages as stored. For each message:
+//
+//	u32, big-endian   length of the meta
+//	meta              wire.MessageMeta: properties, key, length of the value, event time
+//	value
+//
+// The payload may then be compressed as a whole.
+package batch
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/twmb/murmur3"
+
+	"github.com/varve/varve/internal/wire"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// Limits of a batch.
+const (
+	// MaxMessages is the most messages in a batch.
+	MaxMessages = 1 << 16
+	// MaxUncompressed is the largest size of a payload once decompressed.
+	MaxUncompressed = 64 << 20
+	// Slack is how much larger than the message size limit a payload may be, so
+	// that the largest message fits with its meta.
+	Slack = 8 << 10
+	// MaxProperties is the most properties of a message. Their framing fits in Slack.
+	MaxProperties = 512
+	// Window is the most batches that a named producer may have awaiting receipts in a partition.
+	Window = 64
+)
+
+// ErrMalformed is wrapped by every error that says a batch cannot be unpacked.
+var ErrMalformed = errors.New("malformed batch")
+
+// Message is one message of a batch.
+type Message struct {
+	Key        string
+	Value      []byte
+	Properties map[string]string
+	EventTime  time.Time // zero if there is none
+}
+
+// Size returns what counts against the message size limit.
+func (m *Message) Size() int {
+	n := len(m.Key) + len(m.Value)
+	for k, v := range m.Properties {
+		n += len(k) + len(v)
+	}
+	return n
+}
+
+// Check returns an error if the message cannot be stored as it is. Its size is not checked.
+func (m *Message) Check() error {
+	if !utf8.ValidString(m.Key) {
+		return errors.New("the key is not UTF-8: encode it, for example as base64")
+	}
+	if len(m.Properties) > MaxProperties {
+		return fmt.Errorf("%d properties are more than the limit of %d: move some into the value", len(m.Properties), MaxProperties)
+	}
+	for k, v := range m.Properties {
+		if !utf8.ValidString(k) || !utf8.ValidString(v) {
+			return fmt.Errorf("property %.40q is not UTF-8: encode it, for example as base64", k)
+		}
+	}
+	if !m.EventTime.IsZero() && (m.EventTime.UnixMilli() < 0 || m.EventTime.Year() > 9999) {
+		return fmt.Errorf("event time %v is outside the years 1970 to 9999: carry it in a property", m.EventTime)
+	}
+	return nil
+}
+
+// Partition returns the partition of a message key among n.
+func Partition(key string, n int) int {
+	return int(murmur3.StringSum32(key)&math.MaxInt32) % n
+}
+
+// Append appends a message to an uncompressed payload.
+func Append(payload []byte, m *Message) []byte {
+	valueSize := int32(len(m.Value))
+	meta := wire.MessageMeta{ValueSize: &valueSize}
+	if m.Key != "" {
+		meta.Key = &m.Key
+	}
+	var eventTime uint64
+	if !m.EventTime.IsZero() {
+		eventTime = uint64(m.EventTime.UnixMilli())
+		meta.EventTime = &eventTime
+	}
+	if len(m.Properties) > 0 {
+		meta.Properties = sortedProperties(m.Properties)
+	}
+	size := meta.SizeVT()
+	payload = slices.Grow(payload, 4+size+len(m.Value))
+	payload = binary.BigEndian.AppendUint32(payload, uint32(size))
+	end := len(payload) + size
+	_, _ = meta.MarshalToSizedBufferVT(payload[len(payload):end]) // fails for no MessageMeta
+	return append(payload[:end], m.Value...)
+}
+
+func sortedProperties(properties map[string]string) []*wire.MessageMeta_Property {
+	list := make([]*wire.MessageMeta_Property, 0, len(properties))
+	for _, k := range slices.Sorted(maps.Keys(properties)) {
+		list = append(list, &wire.MessageMeta_Property{Key: new(k), Value: new(properties[k])})
+	}
+	return list
+}
+
+// Next unpacks the message at the start of an uncompressed payload, and returns what
+// follows it. Only the message's Value shares the payload's memory.
+func Next(payload []byte) (m Message, rest []byte, err error) {
+	var meta wire.MessageMeta
+	if m.Value, rest, err = split(payload, &meta); err != nil {
+		return Message{}, nil, err
+	}
+	m.Key = strings.Clone(meta.GetKey())
+	if meta.EventTime != nil {
+		m.EventTime = time.UnixMilli(int64(meta.GetEventTime())).UTC()
+	}
+	if len(meta.Properties) > 0 {
+		m.Properties = make(map[string]string, len(meta.Properties))
+		for _, p := range meta.Properties {
+			m.Properties[strings.Clone(p.GetKey())] = strings.Clone(p.GetValue())
+		}
+	}
+	return m, rest, nil
+}
+
+// split leaves meta's strings pointing into the payload.
+func split(payload []byte, meta *wire.MessageMeta) (value, rest []byte, err error) {
+	if len(payload) < 4 || int64(binary.BigEndian.Uint32(payload)) > int64(len(payload)-4) {
+		return nil, nil, fmt.Errorf("%w: it ends inside a message's meta", ErrMalformed)
+	}
+	end := 4 + int(binary.BigEndian.Uint32(payload))
+	if err := meta.UnmarshalVTUnsafe(payload[4:end]); err != nil {
+		return nil, nil, fmt.Errorf("%w: %w", ErrMalformed, err)
+	}
+	rest = payload[end:]
+	size := int(meta.GetValueSize())
+	if meta.ValueSize == nil || size < 0 || size > len(rest) {
+		return nil, nil, fmt.Errorf("%w: a value's length is missing or runs past the end", ErrMalformed)
+	}
+	return rest[:size:size], rest[size:], nil
+}
+
+// Validate returns an error unless every reader will be able to unpack b, and each
+// of its messages is at most maxMessage bytes.
+func Validate(b *varvev1.Batch, maxMessage int) error {
+	count := int(b.GetMessageCount())
+	if count < 1 || count > MaxMessages {
+		return fmt.Errorf("%w: it claims %d messages, and must hold 1 to %d", ErrMalformed, count, MaxMessages)
+	}
+	payload, err := Decompress(b)
+	if err != nil {
+		return err
+	}
+	for i := range count {
+		var m Message
+		if m, payload, err = Next(payload); err != nil {
+			return fmt.Errorf("message %d of %d: %w", i+1, count, err)
+		}
+		if err := m.CheckWithin(maxMessage); err != nil {
+			return fmt.Errorf("message %d of %d: %w", i+1, count, err)
+		}
+	}
+	if len(payload) > 0 {
+		return fmt.Errorf("%w: %d bytes follow its %d messages", ErrMalformed, len(payload), count)
+	}
+	return nil
+}
+
+// CheckWithin is Check, and also holds the message to a size limit.
+func (m *Message) CheckWithin(limit int) error {
+	if size := m.Size(); size > limit {
+		return fmt.Errorf("%d bytes are more than the limit of %d: split the message, or raise the broker's --max-message-size", size, limit)
+	}
+	return m.Check()
+}

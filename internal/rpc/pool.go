@@ -1,0 +1,30 @@
+package rpc
+
+import (
+	"math/bits"
+	"sync"
+)
+
+var pool = new(bufferPool)
+
+// bufferPool keeps buffers by the power of two of their capacity. gRPC's own pool
+// clears a buffer each time it lends it; every user of this one fills what it takes.
+type bufferPool struct {
+	classes [bits.UintSize]sync.Pool
+}
+
+func (p *bufferPool) Get(length int) *[]byte {
+	class := bits.Len(uint(max(length, 1) - 1))
+	if b, ok := p.classes[class].Get().(*[]byte); ok {
+		*b = (*b)[:length]
+		return b
+	}
+	b := make([]byte, length, 1<<class)
+	return &b
+}
+
+func (p *bufferPool) Put(b *[]byte) {
+	if c := cap(*b); c > 0 {
+		p.classes[bits.Len(uint(c))-1].Put(b)
+	}
+}

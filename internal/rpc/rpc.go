@@ -1,0 +1,82 @@
+// Package rpc sets gRPC up for large frames, the same way for clients, brokers and bookies.
+package rpc
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/experimental"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/varve/varve/internal/entry"
+)
+
+const (
+	// MaxFrame is the size of the largest gRPC message between Varve's own parts:
+	// the largest entry, after a few MiB of others.
+	MaxFrame = entry.MaxSize + 8<<20
+
+	// Fixed windows spare the pings by which gRPC would otherwise size them. A stream's
+	// window is also what a peer can make us buffer while we do not read.
+	streamWindow = 4 << 20
+	connWindow   = 64 << 20
+	writeBuffer  = 512 << 10
+	readBuffer   = 128 << 10
+
+	pingAfter   = 10 * time.Second
+	pingTimeout = 10 * time.Second
+)
+
+// Dial returns a connection to addr that connects when first used. Its calls fail
+// at once while the peer is unreachable.
+func Dial(addr string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient("passthrough:///"+addr, append([]grpc.DialOption{
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithNoProxy(),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(MaxFrame)),
+		grpc.WithStaticStreamWindowSize(streamWindow),
+		grpc.WithStaticConnWindowSize(connWindow),
+		grpc.WithWriteBufferSize(writeBuffer),
+		grpc.WithReadBufferSize(readBuffer),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: 5 * time.Second,
+		}),
+		experimental.WithBufferPool(pool),
+	}, opts...)...)
+}
+
+// NewServer returns a server whose Stop waits for its handlers.
+func NewServer(opts ...grpc.ServerOption) *grpc.Server {
+	return grpc.NewServer(append([]grpc.ServerOption{
+		grpc.ForceServerCodecV2(codec{}),
+		grpc.MaxRecvMsgSize(MaxFrame),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connWindow),
+		grpc.WriteBufferSize(writeBuffer),
+		grpc.ReadBufferSize(readBuffer),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * pingAfter, Timeout: 3 * pingTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
+		grpc.WaitForHandlers(true),
+		experimental.BufferPool(pool),
+	}, opts...)...)
+}
+
+// Listen opens a TCP listener. Its errors name the flag that sets addr.
+func Listen(addr, flag string) (net.Listener, error) {
+	l, err := net.Listen("tcp", addr)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("address %s is already in use: stop the process that listens there, or choose another with %s", addr, flag)
+	case err != nil:
+		return nil, fmt.Errorf("cannot listen on %q: %w; give %s a HOST:PORT of this machine", addr, err, flag)
+	}
+	return l, nil
+}

@@ -1,0 +1,138 @@
+// Package embedded runs an etcd member inside the process.
+package embedded
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/url"
+	"slices"
+	"strings"
+
+	"go.etcd.io/etcd/server/v3/embed"
+	"go.etcd.io/etcd/server/v3/etcdserver/api/v3client"
+
+	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/metastore"
+)
+
+// Config describes a member. With only Dir set, it is a cluster of one that opens no socket.
+type Config struct {
+	Dir string
+	// Listen is the HOST:PORT for clients, or empty to serve only this process.
+	Listen string
+	// PeerListen is the HOST:PORT for the other members. It is opened only if there are Peers.
+	PeerListen string
+	// Advertise is the host by which clients reach this member. Default: the host of Listen.
+	Advertise string
+	// Name is this member's name among Peers.
+	Name string
+	// Peers maps the name of each founding member, this one included, to its peer address.
+	Peers map[string]string
+	// Logger gets etcd's errors. Default: slog.Default().
+	Logger *slog.Logger
+}
+
+// Member is a running etcd member.
+type Member struct {
+	etcd *embed.Etcd
+	log  *logBridge
+}
+
+// Start starts a member, and waits until its cluster has a leader.
+func Start(ctx context.Context, cfg Config) (*Member, error) {
+	ec, err := etcdConfig(cfg)
+	if err != nil {
+		return nil, err
+	}
+	log := &logBridge{to: cmp.Or(cfg.Logger, slog.Default())}
+	ec.ZapLoggerBuilder = embed.NewZapLoggerBuilder(log.logger())
+	etcd, err := embed.StartEtcd(ec)
+	if err != nil {
+		return nil, fmt.Errorf("cannot start etcd in %s: %w", cfg.Dir, err)
+	}
+	m := &Member{etcd: etcd, log: log}
+	select {
+	case <-etcd.Server.ReadyNotify():
+		return m, nil
+	case <-etcd.Server.StopNotify():
+		err = errors.New("it stopped")
+	case <-ctx.Done():
+		err = ctx.Err()
+	}
+	m.Close()
+	return nil, fmt.Errorf("etcd in %s did not become ready: %w; a majority of its members must run", cfg.Dir, err)
+}
+
+func etcdConfig(cfg Config) (*embed.Config, error) {
+	ec := embed.NewConfig()
+	ec.Dir = cfg.Dir
+	ec.Name = cmp.Or(cfg.Name, "meta")
+	ec.InitialClusterToken = "varve"
+	ec.EnableGRPCGateway = false
+	ec.AutoCompactionMode, ec.AutoCompactionRetention = embed.CompactorModePeriodic, "10m"
+	// The log since the last snapshot is held in memory, and replayed at each start.
+	ec.SnapshotCount, ec.SnapshotCatchUpEntries = 5000, 1000
+
+	ec.ListenClientUrls, ec.ListenPeerUrls = nil, nil
+	if cfg.Listen != "" {
+		if err := checkFree(cfg.Listen, "--meta-listen"); err != nil {
+			return nil, err
+		}
+		host, port, _ := net.SplitHostPort(cfg.Listen)
+		ec.ListenClientUrls = urls(cfg.Listen)
+		ec.AdvertiseClientUrls = urls(net.JoinHostPort(cmp.Or(cfg.Advertise, host), port))
+	}
+	if len(cfg.Peers) == 0 {
+		// Alone, a member has nobody to wait for in an election.
+		ec.TickMs, ec.ElectionMs = 25, 125
+		ec.InitialCluster = ec.InitialClusterFromName(ec.Name)
+		return ec, nil
+	}
+
+	var members []string
+	for _, name := range slices.Sorted(maps.Keys(cfg.Peers)) {
+		members = append(members, name+"=http://"+cfg.Peers[name])
+	}
+	if cfg.Peers[cfg.Name] == "" {
+		return nil, fmt.Errorf("--name %q is not among --meta-peers: give this member's name in that list", cfg.Name)
+	}
+	ec.InitialCluster = strings.Join(members, ",")
+	ec.ListenPeerUrls, ec.AdvertisePeerUrls = urls(cfg.PeerListen), urls(cfg.Peers[cfg.Name])
+	return ec, checkFree(cfg.PeerListen, "--meta-peer-listen")
+}
+
+// checkFree gets a clearer error for a taken port than etcd would give.
+func checkFree(addr, flag string) error {
+	l, err := rpc.Listen(addr, flag)
+	if err != nil {
+		return err
+	}
+	return l.Close()
+}
+
+func urls(addr string) []url.URL { return []url.URL{{Scheme: "http", Host: addr}} }
+
+// Addr returns the address that the member listens on for clients, if any.
+func (m *Member) Addr() string {
+	if len(m.etcd.Clients) == 0 {
+		return ""
+	}
+	return m.etcd.Clients[0].Addr().String()
+}
+
+// Connect returns a store that calls this member without a socket. Close it before the member.
+func (m *Member) Connect() *metastore.Store { return metastore.New(v3client.New(m.etcd.Server)) }
+
+// Stopped returns a channel that is closed once the member has stopped, for whatever reason.
+func (m *Member) Stopped() <-chan struct{} { return m.etcd.Server.StopNotify() }
+
+// Close stops the member.
+func (m *Member) Close() {
+	m.log.closing.Store(true)
+	m.etcd.Close()
+}

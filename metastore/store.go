@@ -1,0 +1,176 @@
+// Package metastore keeps Varve's metadata in etcd: protobuf records that are changed
+// by compare-and-swap, announced under leases, and mirrored through watches.
+package metastore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strings"
+	"time"
+
+	"go.etcd.io/etcd/api/v3/mvccpb"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/protobuf/proto"
+)
+
+const (
+	// root is the prefix of all our keys, so that an etcd can serve others too.
+	root = "/varve/"
+	// requestTimeout bounds one request, whatever the caller's context allows.
+	requestTimeout = 5 * time.Second
+	retryPause     = 100 * time.Millisecond
+	scanPage       = 1000
+)
+
+var (
+	// ErrNotFound says that a key does not exist.
+	ErrNotFound = errors.New("no such record")
+	// ErrUnavailable is wrapped by errors that say etcd gave no answer. A write that ends so may have been applied.
+	ErrUnavailable = errors.New("the metadata store (etcd) is unavailable")
+)
+
+// Revision counts changes to the store. A record's revision is that of its last
+// change, and a missing record has revision Absent.
+type Revision int64
+
+// Absent is the revision of a record that does not exist.
+const Absent Revision = 0
+
+// Store is a connection to etcd. It is safe for concurrent use. All reads are linearizable.
+type Store struct {
+	etcd *clientv3.Client
+}
+
+// Dial returns a store on the etcd members at the given HOST:PORT addresses. It connects when first used.
+func Dial(addrs []string) (*Store, error) {
+	etcd, err := clientv3.New(clientv3.Config{
+		Endpoints:            addrs,
+		DialKeepAliveTime:    10 * time.Second,
+		DialKeepAliveTimeout: requestTimeout,
+		Logger:               zap.NewNop(),
+		DialOptions: []grpc.DialOption{grpc.WithNoProxy(), grpc.WithConnectParams(grpc.ConnectParams{
+			Backoff:           backoff.Config{BaseDelay: retryPause, Multiplier: 1.6, Jitter: 0.2, MaxDelay: time.Second},
+			MinConnectTimeout: requestTimeout,
+		})},
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot use etcd at %s: %w; give --meta a list of HOST:PORT", strings.Join(addrs, ","), err)
+	}
+	return New(etcd), nil
+}
+
+// New returns a store that owns the given client.
+func New(etcd *clientv3.Client) *Store { return &Store{etcd: etcd} }
+
+// Close closes the connection. Close its mirrors and presences first.
+func (s *Store) Close() error {
+	if err := s.etcd.Close(); !errors.Is(err, context.Canceled) {
+		return err
+	}
+	return nil
+}
+
+// Record is a key as it was read.
+type Record struct {
+	Key      string
+	Revision Revision
+	// Lease is the lease that the record lives under, or 0.
+	Lease LeaseID
+	value []byte
+}
+
+// Decode fills m from the record's value.
+func (r Record) Decode(m proto.Message) error {
+	if err := proto.Unmarshal(r.value, m); err != nil {
+		return fmt.Errorf("etcd record %s%s is damaged: %w", root, r.Key, err)
+	}
+	return nil
+}
+
+// Get reads a record into m. It returns ErrNotFound, and a record of revision Absent, if there is none.
+func (s *Store) Get(ctx context.Context, key string, m proto.Message) (Record, error) {
+	resp, err := s.get(ctx, root+key)
+	if err != nil {
+		return Record{}, err
+	}
+	if len(resp.Kvs) == 0 {
+		return Record{Key: key}, ErrNotFound
+	}
+	r := recordOf(resp.Kvs[0])
+	return r, r.Decode(m)
+}
+
+// Scan yields the records under a prefix whose keys are greater than after, in key
+// order and as they all were at one moment. It holds one page in memory at a time.
+func (s *Store) Scan(ctx context.Context, prefix, after string) iter.Seq2[Record, error] {
+	return func(yield func(Record, error) bool) {
+		if _, err := s.scan(ctx, prefix, after, func(r Record) bool { return yield(r, nil) }); err != nil {
+			yield(Record{}, err)
+		}
+	}
+}
+
+func (s *Store) scan(ctx context.Context, prefix, after string, each func(Record) bool) (Revision, error) {
+	from, end := max(root+prefix, root+after+"\x00"), clientv3.GetPrefixRangeEnd(root+prefix)
+	var at int64
+	for {
+		resp, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(scanPage), clientv3.WithRev(at))
+		if err != nil {
+			return 0, err
+		}
+		if at == 0 {
+			at = resp.Header.GetRevision()
+		}
+		for _, kv := range resp.Kvs {
+			if !each(recordOf(kv)) {
+				return Revision(at), nil
+			}
+			from = string(kv.Key) + "\x00"
+		}
+		if !resp.More {
+			return Revision(at), nil
+		}
+	}
+}
+
+func (s *Store) get(ctx context.Context, key string, opts ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	attempt, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	resp, err := s.etcd.Get(attempt, key, opts...)
+	if err != nil {
+		return nil, s.unavailable(ctx, err)
+	}
+	return resp, nil
+}
+
+func (s *Store) unavailable(ctx context.Context, err error) error {
+	where := "in this process"
+	if addrs := s.etcd.Endpoints(); len(addrs) > 0 {
+		where = "at " + strings.Join(addrs, ",")
+	}
+	// Only the caller's own cancellation may look like one.
+	cause := errors.New(err.Error())
+	if ctx.Err() != nil {
+		cause = ctx.Err()
+	}
+	return fmt.Errorf("%w %s (%w): check that a majority of its members run", ErrUnavailable, where, cause)
+}
+
+func recordOf(kv *mvccpb.KeyValue) Record {
+	return Record{Key: string(kv.Key[len(root):]), Revision: Revision(kv.ModRevision), Lease: LeaseID(kv.Lease), value: kv.Value}
+}
+
+// pause waits before a retry, and reports whether ctx is still live.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
