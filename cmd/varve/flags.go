@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/varve/varve/cmd/varve/internal/units"
+)
+
+// sizeVar defines a flag such as 512MiB. Its default is what p holds.
+func sizeVar(flags *pflag.FlagSet, p *int64, name, usage string) {
+	flags.Var((*units.Size)(p), name, usage)
+}
+
+// durationVar defines a flag such as 90s or 7d. Its default is what p holds.
+func durationVar(flags *pflag.FlagSet, p *time.Duration, name, usage string) {
+	flags.Var((*units.Duration)(p), name, usage)
+	if *p == 0 {
+		flags.Lookup(name).DefValue = "" // or the help would claim a default of 0s
+	}
+}
+
+// choice is a flag's value that is one of a few words, at first the first.
+type choice struct {
+	value   string
+	options []string
+}
+
+func newChoice(options ...string) *choice { return &choice{value: options[0], options: options} }
+
+func (c *choice) Set(s string) error {
+	if !slices.Contains(c.options, s) {
+		return fmt.Errorf("use one of %s", strings.Join(c.options, ", "))
+	}
+	c.value = s
+	return nil
+}
+
+func (c *choice) String() string { return c.value }
+func (c *choice) Type() string   { return strings.Join(c.options, "|") }
+
+// addresses is a flag's value of the form HOST:PORT,HOST:PORT.
+type addresses []string
+
+func (a *addresses) Set(s string) error {
+	var list addresses
+	for addr := range strings.SplitSeq(s, ",") {
+		addr = strings.TrimSpace(addr)
+		if _, port, err := net.SplitHostPort(addr); err != nil || port == "" || strings.Contains(addr, "/") {
+			return fmt.Errorf("write %q as HOST:PORT", addr)
+		}
+		list = append(list, addr)
+	}
+	*a = list
+	return nil
+}
+
+func (a *addresses) String() string { return strings.Join(*a, ",") }
+func (*addresses) Type() string     { return "ADDR,..." }
+
+// clientFlags say how to reach a cluster.
+type clientFlags struct {
+	servers addresses
+	timeout time.Duration // 0 waits for ever
+}
+
+// addClientFlags gives cmd and the commands under it --server and --timeout.
+func addClientFlags(cmd *cobra.Command) *clientFlags {
+	f := &clientFlags{servers: addresses{"127.0.0.1:6660"}, timeout: 30 * time.Second}
+	cmd.PersistentFlags().Var(&f.servers, "server", "brokers to contact")
+	durationVar(cmd.PersistentFlags(), &f.timeout, "timeout", "give up after this long without progress; 0 waits for ever")
+	return f
+}
+
+// positional checks the number of arguments against their names as the usage line has
+// them: "TOPIC" is required, "[SCOPE]" is optional, and "[FILE...]" repeats.
+func positional(names ...string) cobra.PositionalArgs {
+	return func(_ *cobra.Command, args []string) error {
+		if len(args) < len(names) && !strings.HasPrefix(names[len(args)], "[") {
+			return fmt.Errorf("%s is missing", names[len(args)])
+		}
+		if len(args) > len(names) && (len(names) == 0 || !strings.Contains(names[len(names)-1], "...")) {
+			return fmt.Errorf("unexpected argument %q", args[len(names)])
+		}
+		return nil
+	}
+}
