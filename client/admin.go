@@ -1,0 +1,94 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"slices"
+
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// Admin manages topics, policies and stores, with one method for each call of the
+// gRPC AdminService. It is safe for concurrent use.
+//
+// A call whose answer is lost is made again, so one that creates something can find
+// its own work and return [ErrAlreadyExists].
+type Admin struct{ client *Client }
+
+// Admin returns the client's handle for administration.
+func (c *Client) Admin() *Admin { return &Admin{c} }
+
+// CreateTopic creates a topic.
+func (a *Admin) CreateTopic(ctx context.Context, req *varvev1.CreateTopicRequest) (*varvev1.CreateTopicResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.CreateTopic, req)
+}
+
+// ListTopics returns one page of topics.
+func (a *Admin) ListTopics(ctx context.Context, req *varvev1.ListTopicsRequest) (*varvev1.ListTopicsResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.ListTopics, req)
+}
+
+// GetTopicStats returns the owner, size and reads of a topic's partitions.
+func (a *Admin) GetTopicStats(ctx context.Context, req *varvev1.GetTopicStatsRequest) (*varvev1.GetTopicStatsResponse, error) {
+	return call(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.GetTopicStats, req)
+}
+
+// ListLedgers yields a topic's ledgers by partition, oldest first, each once. An error ends the sequence.
+func (a *Admin) ListLedgers(ctx context.Context, req *varvev1.ListLedgersRequest) iter.Seq2[*varvev1.ListLedgersResponse, error] {
+	return func(yield func(*varvev1.ListLedgersResponse, error) bool) {
+		last := MessageID{Partition: -1}
+		seen := func(l *varvev1.Ledger) bool { // a stream that broke starts again from the top
+			id := MessageID{Partition: int(l.GetPartition()), Ledger: l.GetId()}
+			if id.Compare(last) <= 0 {
+				return true
+			}
+			last = id
+			return false
+		}
+		for resp, err := range callStream(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.ListLedgers, req) {
+			if err == nil {
+				resp.Ledgers = slices.DeleteFunc(resp.Ledgers, seen)
+			}
+			if !yield(resp, err) {
+				return
+			}
+		}
+	}
+}
+
+// RollTopic closes a topic's open ledgers.
+func (a *Admin) RollTopic(ctx context.Context, req *varvev1.RollTopicRequest) (*varvev1.RollTopicResponse, error) {
+	return call(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.RollTopic, req)
+}
+
+// UpdatePolicy changes the named settings of a scope and keeps its others.
+func (a *Admin) UpdatePolicy(ctx context.Context, req *varvev1.UpdatePolicyRequest) (*varvev1.UpdatePolicyResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.UpdatePolicy, req)
+}
+
+// GetPolicy returns the settings that apply to a scope, and where they come from.
+func (a *Admin) GetPolicy(ctx context.Context, req *varvev1.GetPolicyRequest) (*varvev1.GetPolicyResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.GetPolicy, req)
+}
+
+// AddStore checks that a store works, and records it.
+func (a *Admin) AddStore(ctx context.Context, req *varvev1.AddStoreRequest) (*varvev1.AddStoreResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.AddStore, req)
+}
+
+// ListStores returns the cluster's stores.
+func (a *Admin) ListStores(ctx context.Context, req *varvev1.ListStoresRequest) (*varvev1.ListStoresResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.ListStores, req)
+}
+
+// RunOffload offloads all of a topic, and yields its progress. The call is made when
+// the sequence is ranged over. An error ends it; after a change of broker, the counts
+// start again from what is left.
+func (a *Admin) RunOffload(ctx context.Context, req *varvev1.RunOffloadRequest) iter.Seq2[*varvev1.RunOffloadResponse, error] {
+	return callStream(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.RunOffload, req)
+}
+
+// GetClusterStatus returns the cluster's brokers and bookies.
+func (a *Admin) GetClusterStatus(ctx context.Context, req *varvev1.GetClusterStatusRequest) (*varvev1.GetClusterStatusResponse, error) {
+	return call(ctx, a.client, anyBroker, adminStub.GetClusterStatus, req)
+}

@@ -1,0 +1,145 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+// Kinds of error, for [errors.Is]. An error that a broker sent also keeps its gRPC
+// code, for [status.Code].
+var (
+	// ErrTopicNotFound says that the topic, or something else that the call names, does not exist.
+	ErrTopicNotFound = errors.New("topic not found")
+	// ErrAlreadyExists says that the name is taken.
+	ErrAlreadyExists = errors.New("already exists")
+	// ErrInvalid says that a name, position, setting or message is not acceptable.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrMessageTooLarge says that a message is over [Producer.MaxMessageSize]. It is also an [ErrInvalid].
+	ErrMessageTooLarge = errors.New("message too large")
+	// ErrUnavailable says that the cluster could not be reached, or made no progress for [Config.Timeout].
+	ErrUnavailable = errors.New("cluster unavailable")
+	// ErrClosed says that the client, producer or reader has been closed.
+	ErrClosed = errors.New("closed")
+	// ErrOutcomeUnknown comes with another error, and says that messages were sent and
+	// not acknowledged: they may be stored all the same. Without it, a failed message is not stored.
+	ErrOutcomeUnknown = errors.New("messages that were sent but not acknowledged may or may not be stored: read the topic's end before sending them again")
+)
+
+// failure is a final error whose text stands alone.
+type failure struct {
+	code codes.Code
+	kind error // besides the one that code implies; may be nil
+	text string
+}
+
+func (e *failure) Error() string { return e.text }
+
+func (e *failure) GRPCStatus() *status.Status { return status.New(e.code, e.text) }
+
+func (e *failure) Is(target error) bool { return target == e.kind || target == kindOfCode[e.code] }
+
+var kindOfCode = map[codes.Code]error{
+	codes.NotFound:         ErrTopicNotFound,
+	codes.AlreadyExists:    ErrAlreadyExists,
+	codes.InvalidArgument:  ErrInvalid,
+	codes.Unavailable:      ErrUnavailable,
+	codes.DeadlineExceeded: context.DeadlineExceeded,
+}
+
+func failuref(code codes.Code, format string, args ...any) error {
+	return &failure{code: code, text: fmt.Sprintf(format, args...)}
+}
+
+func invalidf(format string, args ...any) error {
+	return failuref(codes.InvalidArgument, format, args...)
+}
+
+func closedError(what string) error {
+	return &failure{code: codes.Canceled, kind: ErrClosed, text: "the " + what + " is closed: make a new one"}
+}
+
+func outcomeUnknown(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutcomeUnknown) }
+
+// setback is an attempt's error that is worth a retry. It never reaches the caller.
+type setback struct {
+	addr string
+	kind setbackKind
+	text string
+}
+
+type setbackKind int
+
+const (
+	unreachable setbackKind = iota // no connection could be made
+	broken                         // the connection or stream was lost
+	silent                         // no answer came in time
+	declined                       // the broker said why it cannot serve now
+)
+
+func (s *setback) Error() string { return s.addr + ": " + s.text }
+
+// errSilent is the cause with which a watchdog cancels an attempt.
+var errSilent = errors.New("no answer")
+
+// explain turns the error of a gRPC call to addr, made under ctx, into a setback or a final error.
+func (c *Client) explain(ctx context.Context, addr string, err error) error {
+	switch {
+	case err == nil:
+		c.reached.Store(true)
+		return nil
+	case c.ctx.Err() != nil:
+		return context.Cause(c.ctx)
+	case errors.Is(context.Cause(ctx), errSilent):
+		return &setback{addr, silent, errSilent.Error()}
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case errors.Is(err, io.EOF):
+		return &setback{addr, broken, "the stream ended early"}
+	}
+	st := status.Convert(err)
+	if s := transportSetback(addr, st); s != nil {
+		return s
+	}
+	c.reached.Store(true)
+	if st.Code() == codes.Unavailable {
+		return &setback{addr, declined, st.Message()}
+	}
+	if st.Code() == codes.Unimplemented {
+		return failuref(st.Code(), "%s is not a Varve broker, or is too old for this call (%s): give the address of a broker's --listen", addr, st.Message())
+	}
+	return &failure{code: st.Code(), text: st.Message()}
+}
+
+// transportSetback returns nil if the status is the broker's own. gRPC marks those
+// that it makes up itself by nothing but their wording.
+func transportSetback(addr string, st *status.Status) *setback {
+	text := st.Message()
+	startsWith := func(prefixes ...string) bool {
+		for _, p := range prefixes {
+			if strings.HasPrefix(text, p) {
+				return true
+			}
+		}
+		return false
+	}
+	unavailable := st.Code() == codes.Unavailable
+	switch {
+	case unavailable && startsWith(`connection error: desc = "transport: Error while dialing`):
+		reason := text[strings.LastIndex(text, ": ")+2:]
+		return &setback{addr, unreachable, strings.TrimSuffix(reason, `"`)}
+	case unavailable && startsWith(`connection error: desc = "error reading server preface`):
+		return &setback{addr, unreachable, "it does not answer as a gRPC server"}
+	case unavailable && startsWith("connection error", "error reading from server", "transport", "closing transport",
+		"keepalive ping", "the connection is draining", "the stream is rejected", "write tcp", "read tcp"),
+		st.Code() == codes.Canceled,
+		startsWith("stream terminated by RST_STREAM", io.ErrUnexpectedEOF.Error()):
+		return &setback{addr, broken, "the connection was lost"}
+	}
+	return nil
+}

@@ -1,0 +1,151 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/varve/varve/internal/batch"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// settled is how long a follower's stream must last to count as progress with no message.
+const settled = 500 * time.Millisecond
+
+// streamWindow returns the flow-control window for each of a reader's streams, or 0
+// for the default. A broker can fill every window while the caller is slow, so they
+// shrink as partitions multiply, in few steps because each size takes a connection.
+func streamWindow(partitions int) int32 {
+	switch {
+	case partitions <= 8:
+		return 0
+	case partitions <= 64:
+		return 512 << 10
+	}
+	return 64 << 10
+}
+
+// feed moves one partition's batches into a reader. Its request always asks for
+// exactly what the reader has not been given yet.
+type feed struct {
+	reader  *Reader
+	request *varvev1.ReadRequest
+	retry   *retry
+	fixed   chan<- error // told once, when the range is known or cannot be; then nil
+}
+
+func newFeed(r *Reader, partition int, cfg ReaderConfig, fixed chan<- error) *feed {
+	return &feed{reader: r, retry: r.client.newRetry(), fixed: fixed, request: &varvev1.ReadRequest{
+		Topic:     r.route.first.GetTopic(),
+		Partition: int32(partition),
+		From:      cfg.From.proto(),
+		Until:     cfg.Until.proto(),
+		Follow:    cfg.Follow,
+		Batches:   true,
+	}}
+}
+
+// run returns nil at the end of the range.
+func (f *feed) run() error {
+	r := f.reader
+	var where *placement
+	for {
+		var err error
+		if where, err = r.route.newer(r.ctx, where, f.retry); err == nil {
+			if err = f.stream(where.owner(int(f.request.GetPartition()))); err == nil {
+				return nil
+			}
+		}
+		if err := f.retry.after(r.ctx, err); err != nil {
+			if f.fixed != nil {
+				f.fixed <- err
+			}
+			return err
+		}
+	}
+}
+
+func (f *feed) stream(addr string) error {
+	c := f.reader.client
+	conn, err := c.conn(connKey{addr, f.reader.window})
+	if err != nil {
+		return err
+	}
+	ctx, dog := watch(f.reader.ctx, f.retry.brief())
+	defer dog.end()
+	stream, err := varvev1.NewLogServiceClient(conn).Read(ctx, f.request)
+	if err != nil {
+		return c.explain(ctx, addr, err)
+	}
+	first, err := stream.Recv()
+	dog.rest()
+	if err != nil {
+		return c.explain(ctx, addr, err)
+	}
+	if f.fixed != nil {
+		f.request.From, f.request.Until = first.GetRange().GetFrom(), first.GetRange().GetUntil()
+		f.fixed <- nil
+		f.fixed = nil
+	}
+	for opened := time.Now(); ; {
+		// Silence is no fault at the tail; there, keep-alive pings find a dead broker.
+		if !f.request.GetFollow() {
+			dog.expect(f.retry.patient())
+		}
+		resp, err := stream.Recv()
+		dog.rest()
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err != nil {
+			if f.request.GetFollow() && time.Since(opened) >= min(settled, c.timeout/4) {
+				f.retry.progress()
+			}
+			return c.explain(ctx, addr, err)
+		}
+		if err := f.deliver(resp.GetBatches()); err != nil {
+			return err
+		}
+		f.retry.progress()
+	}
+}
+
+func (f *feed) deliver(batches []*varvev1.StoredBatch) error {
+	var next MessageID
+	for _, b := range batches {
+		next = MessageID{Partition: int(f.request.GetPartition()), Ledger: b.GetLedger(), Entry: b.GetEntry(), Index: int(b.GetFirstIndex())}
+		c, err := unpack(b, next)
+		if err != nil {
+			return f.reader.unreadable(next, err)
+		}
+		if c.left > 0 {
+			if err := f.reader.push(c); err != nil {
+				return err
+			}
+		}
+		next.Index += c.left
+	}
+	if len(batches) > 0 {
+		f.request.From = AtID(next).proto()
+	}
+	return nil
+}
+
+func unpack(b *varvev1.StoredBatch, first MessageID) (chunk, error) {
+	end, count := int(b.GetEndIndex()), int(b.GetBatch().GetMessageCount())
+	if first.Index > end || end > count {
+		return chunk{}, fmt.Errorf("%w: indexes %d to %d of %d messages", batch.ErrMalformed, first.Index, end, count)
+	}
+	payload, err := batch.Decompress(b.GetBatch())
+	if err != nil {
+		return chunk{}, err
+	}
+	cost := int64(len(payload) + chunkCost)
+	for range first.Index {
+		if _, payload, err = batch.Next(payload); err != nil {
+			return chunk{}, err
+		}
+	}
+	return chunk{payload: payload, id: first, left: end - first.Index, time: time.Unix(0, b.GetTimeUnixNano()).UTC(), cost: cost}, nil
+}

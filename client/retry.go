@@ -1,0 +1,148 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+)
+
+const (
+	firstContact = 2 * time.Second // for servers that have never been reached and cannot be connected to
+	firstStall   = 3 * time.Second // silence after which an attempt is made afresh; it doubles
+	lastStall    = time.Minute
+	firstPause   = 5 * time.Millisecond
+	lastPause    = 250 * time.Millisecond
+)
+
+// retry paces the attempts of one operation, and adds up the time that it has gone
+// without progress. An attempt is charged no more than it was granted, so a process
+// that was suspended tries again when it wakes. It is not safe for concurrent use.
+type retry struct {
+	client *Client
+
+	spent   time.Duration
+	began   time.Time
+	granted time.Duration
+	stall   time.Duration
+
+	attempts    int
+	pause       time.Duration
+	latest      []*setback // one an address, oldest first
+	explanation *setback   // the last that a broker gave
+}
+
+func (c *Client) newRetry() *retry { return &retry{client: c, stall: firstStall, pause: firstPause} }
+
+// brief starts a wait for an answer that should come soon, and returns how long it may take.
+func (r *retry) brief() time.Duration { return r.grant(r.stall) }
+
+// patient starts a wait that trying again would not shorten.
+func (r *retry) patient() time.Duration { return r.grant(forever) }
+
+func (r *retry) grant(most time.Duration) time.Duration {
+	r.began, r.granted = time.Now(), min(most, r.client.timeout-r.spent)
+	return r.granted
+}
+
+// progress forgets the setbacks so far. A link that has proved slow keeps its longer waits.
+func (r *retry) progress() {
+	if r.stall > firstStall && time.Since(r.began) < firstStall {
+		r.stall = firstStall
+	}
+	r.spent, r.granted, r.attempts, r.pause = 0, 0, 0, firstPause
+	r.latest, r.explanation = nil, nil
+}
+
+// after takes an attempt's error. It returns nil once it is time for the next
+// attempt, or the error with which the operation ends.
+func (r *retry) after(ctx context.Context, err error) error {
+	s, ok := errors.AsType[*setback](err)
+	if !ok {
+		return err
+	}
+	r.note(s)
+	if r.attempts%len(r.client.servers) == 0 { // each server has had its turn
+		pause := min(r.pause/2+rand.N(r.pause/2), max(r.client.timeout-r.spent, 0))
+		r.pause = min(2*r.pause, lastPause)
+		r.spent += pause
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return r.verdict()
+}
+
+func (r *retry) note(s *setback) {
+	r.client.avoid(s.addr)
+	r.attempts++
+	r.spent += min(time.Since(r.began), r.granted)
+	r.latest = append(slices.DeleteFunc(r.latest, func(old *setback) bool { return old.addr == s.addr }), s)
+	if s.kind == declined {
+		r.explanation = s
+	}
+	if s.kind == silent {
+		r.stall = min(2*r.stall, lastStall)
+	}
+}
+
+// verdict returns an error if it is time to give up.
+func (r *retry) verdict() error {
+	c := r.client
+	noneListens := !c.reached.Load() && len(r.latest) >= len(c.servers) &&
+		!slices.ContainsFunc(r.latest, func(s *setback) bool { return s.kind != unreachable })
+	switch {
+	case c.timeout == forever:
+		return nil
+	case noneListens && r.spent >= min(firstContact, c.timeout):
+		return failuref(codes.Unavailable, "cannot reach a Varve server at %s: start one with `varve standalone`, or give the right address (--server)", r.addresses())
+	case r.spent < c.timeout:
+		return nil
+	case r.explanation == nil:
+		return failuref(codes.Unavailable, "gave up after %v without progress from %s: check that the brokers are running and can be reached, or allow more time (--timeout)", c.timeout, r.addresses())
+	case r.explanation == r.latest[len(r.latest)-1]:
+		return failuref(codes.Unavailable, "gave up after %v without progress; broker %s said: %s", c.timeout, r.explanation.addr, r.explanation.text)
+	}
+	last := r.latest[len(r.latest)-1]
+	return failuref(codes.Unavailable, "gave up after %v without progress from %s (%s); before that, broker %s said: %s",
+		c.timeout, last.addr, last.text, r.explanation.addr, r.explanation.text)
+}
+
+func (r *retry) addresses() string {
+	list := make([]string, len(r.latest))
+	for i, s := range r.latest {
+		list[i] = s.addr + " (" + s.text + ")"
+	}
+	slices.Sort(list)
+	return strings.Join(list, ", ")
+}
+
+// watchdog cancels an attempt that stays silent.
+type watchdog struct {
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+}
+
+// watch returns the context of an attempt that must hear something within limit.
+func watch(ctx context.Context, limit time.Duration) (context.Context, watchdog) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	return ctx, watchdog{time.AfterFunc(limit, func() { cancel(errSilent) }), cancel}
+}
+
+func (w watchdog) expect(limit time.Duration) { w.timer.Reset(limit) }
+
+func (w watchdog) rest() { w.timer.Stop() }
+
+// end ends the attempt.
+func (w watchdog) end() {
+	w.timer.Stop()
+	w.cancel(nil)
+}
