@@ -1,0 +1,284 @@
+package offload
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	awshttp "github.com/aws/aws-sdk-go-v2/aws/transport/http"
+	"github.com/aws/aws-sdk-go-v2/config"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/smithy-go"
+	"github.com/aws/smithy-go/logging"
+)
+
+const (
+	// s3CallTimeout bounds a call with its retries. It lets a part through at 20 kB/s.
+	s3CallTimeout = 5 * time.Minute
+	// credentialsTimeout bounds the walk along the chain of credentials.
+	credentialsTimeout = 8 * time.Second
+)
+
+// s3Store keeps objects in S3, or in anything that speaks its protocol.
+type s3Store struct {
+	s3Location
+
+	mu        sync.Mutex
+	client    *s3.Client // made on first use, since that reads files
+	transport *http.Transport
+}
+
+func (s *s3Store) connect(ctx context.Context) (*s3.Client, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.client != nil {
+		return s.client, nil
+	}
+	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(s.region), config.WithDefaultRegion("us-east-1"), config.WithLogger(logging.Nop{}))
+	if err != nil {
+		return nil, permanent{fmt.Errorf("%w; correct the AWS_ variables or the AWS configuration files", err)}
+	}
+	s.transport = newTransport(cfg)
+	s.client = s3.NewFromConfig(cfg, func(o *s3.Options) {
+		if s.endpoint != "" {
+			o.BaseEndpoint = &s.endpoint
+		}
+		o.UsePathStyle = s.pathStyle
+		o.Credentials = explainedCredentials{cfg.Credentials}
+		o.HTTPClient = &http.Client{
+			Transport:     s.transport,
+			CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+		}
+		// Many compatible stores lack the newer checksum headers. Uploads carry Content-MD5, which
+		// all know, and what is read has checksums of its own.
+		o.RequestChecksumCalculation = aws.RequestChecksumCalculationWhenRequired
+		o.ResponseChecksumValidation = aws.ResponseChecksumValidationWhenRequired
+		// Callers have a slower back-off of their own.
+		o.Retryer = retry.NewStandard(func(o *retry.StandardOptions) {
+			o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) { return backoff(attempt), nil })
+			o.RateLimiter = ratelimit.None
+		})
+	})
+	return s.client, nil
+}
+
+// newTransport starts from the SDK's, which knows of AWS_CA_BUNDLE and proxies.
+func newTransport(cfg aws.Config) *http.Transport {
+	base, ok := cfg.HTTPClient.(*awshttp.BuildableClient)
+	if !ok {
+		base = awshttp.NewBuildableClient()
+	}
+	t := base.GetTransport()
+	t.DialContext = (&net.Dialer{Timeout: 5 * time.Second}).DialContext
+	t.ResponseHeaderTimeout = 30 * time.Second
+	t.MaxIdleConns, t.MaxIdleConnsPerHost = 64, 64
+	t.DisableCompression = true
+	// Ranges are fetched in parallel to get the rate of many connections, which HTTP/2 would fold into one.
+	t.Protocols = new(http.Protocols)
+	t.Protocols.SetHTTP1(true)
+	if t.TLSClientConfig != nil {
+		t.TLSClientConfig.NextProtos = nil
+	}
+	return t
+}
+
+type explainedCredentials struct{ chain aws.CredentialsProvider }
+
+func (e explainedCredentials) Retrieve(ctx context.Context) (aws.Credentials, error) {
+	limited, cancel := context.WithTimeout(ctx, credentialsTimeout)
+	defer cancel()
+	c, err := e.chain.Retrieve(limited)
+	if err != nil && ctx.Err() == nil {
+		err = permanent{fmt.Errorf("no AWS credentials (%w); set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, where Varve runs, or give the machine a role", err)}
+	}
+	return c, err
+}
+
+// s3Answer returns the HTTP status and error code in err, as far as it has them.
+func s3Answer(err error) (status int, code string) {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+		status = response.HTTPStatusCode()
+	}
+	if api, ok := errors.AsType[smithy.APIError](err); ok {
+		code = api.ErrorCode()
+	}
+	return status, code
+}
+
+// fail adds the remedy, where the answer shows one. Rights are the IAM actions that the call needs.
+func (s *s3Store) fail(verb, name, rights string, err error) error {
+	if err == nil {
+		return nil
+	}
+	status, code := s3Answer(err)
+	known, isKnown := errors.AsType[permanent](err)
+	switch {
+	case isKnown:
+		err = known
+	case code == "NoSuchKey":
+		err = ErrNotFound
+	case code == "NoSuchBucket":
+		err = permanent{fmt.Errorf("there is no bucket %s; create it, or correct the store's URL", s.bucket)}
+	case status == http.StatusMovedPermanently || status == http.StatusTemporaryRedirect || code == "AuthorizationHeaderMalformed":
+		err = permanent{fmt.Errorf("%w; put region=%s in the store's URL", err, cmp.Or(bucketRegion(err), "REGION"))}
+	case code == "InvalidAccessKeyId" || code == "SignatureDoesNotMatch" || code == "ExpiredToken" || code == "InvalidToken":
+		err = permanent{fmt.Errorf("%w; correct or renew the AWS credentials where Varve runs", err)}
+	case code == "RequestTimeTooSkewed":
+		err = permanent{fmt.Errorf("%w; set this machine's clock", err)}
+	case status == http.StatusForbidden:
+		err = permanent{fmt.Errorf("%w; allow Varve's credentials %s", err, rights)}
+	case errors.As(err, new(*net.DNSError)) && s.endpoint != "" && !s.pathStyle:
+		err = fmt.Errorf("%w; if the endpoint's name is right, put path-style=true in the store's URL", err)
+	}
+	return fmt.Errorf("%s s3://%s/%s%s: %w", verb, s.bucket, s.prefix, name, err)
+}
+
+func bucketRegion(err error) string {
+	if response, ok := errors.AsType[*awshttp.ResponseError](err); ok {
+		return response.Response.Header.Get("X-Amz-Bucket-Region")
+	}
+	return ""
+}
+
+func (s *s3Store) key(name string) *string { return aws.String(s.prefix + name) }
+
+// call makes one request in bounded time.
+func call[In, Out any](ctx context.Context, s *s3Store, op func(*s3.Client, context.Context, In, ...func(*s3.Options)) (*Out, error), in In) (*Out, error) {
+	client, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, s3CallTimeout)
+	defer cancel()
+	return op(client, ctx, in)
+}
+
+func (s *s3Store) Get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
+	body, err := s.get(ctx, name, offset, length)
+	return body, s.fail("read", name, "s3:GetObject and s3:ListBucket", err)
+}
+
+func (s *s3Store) get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {
+	if err := checkRange(name, offset, length); err != nil {
+		return nil, err
+	}
+	client, err := s.connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	end := offset + length
+	out, err := client.GetObject(ctx, &s3.GetObjectInput{Bucket: &s.bucket, Key: s.key(name), Range: aws.String(fmt.Sprintf("bytes=%d-%d", offset, end-1))})
+	if status, _ := s3Answer(err); status == http.StatusRequestedRangeNotSatisfiable {
+		return nil, errTooShort(end)
+	} else if err != nil {
+		return nil, err
+	}
+	// With no Content-Range, the answer is the whole object.
+	first, last := int64(0), aws.ToInt64(out.ContentLength)-1
+	if out.ContentRange != nil {
+		_, err = fmt.Sscanf(*out.ContentRange, "bytes %d-%d/", &first, &last)
+	}
+	switch {
+	case err == nil && first == offset && last == end-1:
+		return out.Body, nil
+	case err == nil && last < end-1 && (out.ContentRange != nil || out.ContentLength != nil):
+		err = errTooShort(end)
+	default:
+		err = permanent{errors.New("the answer is not the range that was asked for; see that the store, and any proxy before it, honours Range headers")}
+	}
+	_ = out.Body.Close()
+	return nil, err
+}
+
+func (s *s3Store) Size(ctx context.Context, name string) (int64, error) {
+	size, err := s.size(ctx, name)
+	return size, s.fail("find", name, "s3:GetObject and s3:ListBucket", err)
+}
+
+func (s *s3Store) size(ctx context.Context, name string) (int64, error) {
+	if err := checkName(name); err != nil {
+		return 0, err
+	}
+	out, err := call(ctx, s, (*s3.Client).HeadObject, &s3.HeadObjectInput{Bucket: &s.bucket, Key: s.key(name)})
+	if status, _ := s3Answer(err); status == http.StatusNotFound {
+		// The answer to HEAD has no body to say whether the object or the whole bucket is missing.
+		_, err = call(ctx, s, (*s3.Client).ListObjectsV2, &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: s.key(name), MaxKeys: aws.Int32(1)})
+		if _, code := s3Answer(err); code != "NoSuchBucket" {
+			err = ErrNotFound
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return aws.ToInt64(out.ContentLength), nil
+}
+
+func (s *s3Store) List(ctx context.Context, prefix string) iter.Seq2[Object, error] {
+	return func(yield func(Object, error) bool) {
+		if err := s.list(ctx, prefix, yield); err != nil {
+			yield(Object{}, s.fail("list", prefix+"*", "s3:ListBucket", err))
+		}
+	}
+}
+
+func (s *s3Store) list(ctx context.Context, prefix string, yield func(Object, error) bool) error {
+	if err := checkPrefix(prefix); err != nil {
+		return err
+	}
+	in := &s3.ListObjectsV2Input{Bucket: &s.bucket, Prefix: s.key(prefix)}
+	for {
+		page, err := call(ctx, s, (*s3.Client).ListObjectsV2, in)
+		if err != nil {
+			return err
+		}
+		for _, o := range page.Contents {
+			name := strings.TrimPrefix(aws.ToString(o.Key), s.prefix)
+			// Consoles make empty objects to stand for folders.
+			if checkName(name) == nil && !yield(Object{Name: name, Size: aws.ToInt64(o.Size)}, nil) {
+				return nil
+			}
+		}
+		if !aws.ToBool(page.IsTruncated) {
+			return nil
+		}
+		if token := aws.ToString(page.NextContinuationToken); token == "" || token == aws.ToString(in.ContinuationToken) {
+			return errors.New("the store cut the listing short and did not say where it goes on")
+		}
+		in.ContinuationToken = page.NextContinuationToken
+	}
+}
+
+func (s *s3Store) Delete(ctx context.Context, name string) error {
+	err := checkName(name)
+	if err == nil {
+		// Uploads go first: one that is still running then cannot finish after the object has gone.
+		err = s.abortUploads(ctx, name)
+	}
+	if err == nil {
+		_, err = call(ctx, s, (*s3.Client).DeleteObject, &s3.DeleteObjectInput{Bucket: &s.bucket, Key: s.key(name)})
+	}
+	if _, code := s3Answer(err); code == "NoSuchKey" {
+		return nil
+	}
+	return s.fail("delete", name, "s3:DeleteObject, s3:ListBucketMultipartUploads and s3:AbortMultipartUpload", err)
+}
+
+func (s *s3Store) Close() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.transport != nil {
+		s.transport.CloseIdleConnections()
+	}
+	return nil
+}

@@ -1,0 +1,199 @@
+package offload
+
+import (
+	"bytes"
+	"context"
+	"crypto/md5"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"sync"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	"github.com/aws/aws-sdk-go-v2/service/s3"
+	"github.com/aws/aws-sdk-go-v2/service/s3/types"
+)
+
+const (
+	// partSize is the least that S3 allows. All parts but the last are equal, which some stores need.
+	partSize = 5 << 20
+	maxParts = 10_000
+	// partBuffers is how many parts are being filled or sent at a time.
+	partBuffers = 2
+	// smallObject is the size up to which a buffer grows by need, before it takes a whole part.
+	smallObject = 256 << 10
+)
+
+// s3Upload is the writer of one Put. Parts are buffered since a request has to be signed
+// and may be sent again. An object of one part is sent with a single PUT.
+type s3Upload struct {
+	ctx   context.Context // its cause is the first failure
+	fail  context.CancelCauseFunc
+	store *s3Store
+	key   *string
+
+	id      *string // nil until there is a second part
+	buffer  []byte
+	spare   chan []byte // buffers not in use, nil until first needed
+	parts   []*types.CompletedPart
+	sending sync.WaitGroup
+}
+
+func (s *s3Store) Put(ctx context.Context, name string, write func(io.Writer) error) error {
+	return s.fail("write", name, "s3:PutObject", s.put(ctx, name, write))
+}
+
+func (s *s3Store) put(ctx context.Context, name string, write func(io.Writer) error) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	u := &s3Upload{store: s, key: s.key(name), spare: make(chan []byte, partBuffers)}
+	u.ctx, u.fail = context.WithCancelCause(ctx)
+	defer u.fail(nil)
+	for range partBuffers - 1 {
+		u.spare <- nil
+	}
+	err := write(u)
+	if err == nil {
+		err = u.finish()
+	}
+	if err != nil && u.id != nil {
+		u.fail(err)
+		u.sending.Wait()
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+		defer cancel()
+		_ = s.abort(ctx, u.key, u.id) // failing that, Delete aborts it
+	}
+	return err
+}
+
+func (u *s3Upload) Write(p []byte) (int, error) {
+	for rest := p; len(rest) > 0; {
+		if len(u.buffer) == partSize {
+			if err := u.sendPart(); err != nil {
+				u.fail(err)
+			}
+			select {
+			case u.buffer = <-u.spare:
+			case <-u.ctx.Done():
+			}
+		}
+		if err := context.Cause(u.ctx); err != nil {
+			return len(p) - len(rest), err
+		}
+		n := min(len(rest), partSize-len(u.buffer))
+		if len(u.buffer)+n > smallObject && cap(u.buffer) < partSize {
+			u.buffer = append(make([]byte, 0, partSize), u.buffer...)
+		}
+		u.buffer, rest = append(u.buffer, rest[:n]...), rest[n:]
+	}
+	return len(p), nil
+}
+
+// sendPart hands the buffer to a goroutine, which makes it a spare once it is stored.
+func (u *s3Upload) sendPart() error {
+	s := u.store
+	if u.id == nil {
+		out, err := call(u.ctx, s, (*s3.Client).CreateMultipartUpload, &s3.CreateMultipartUploadInput{Bucket: &s.bucket, Key: u.key})
+		if err != nil {
+			return err
+		}
+		u.id = aws.String(aws.ToString(out.UploadId))
+	}
+	if len(u.parts) == maxParts {
+		return fmt.Errorf("the object needs more than %d parts of %d bytes", maxParts, partSize)
+	}
+	data, part := u.buffer, &types.CompletedPart{PartNumber: aws.Int32(int32(len(u.parts) + 1))}
+	u.buffer, u.parts = nil, append(u.parts, part)
+	u.sending.Go(func() {
+		out, err := call(u.ctx, s, (*s3.Client).UploadPart, &s3.UploadPartInput{
+			Bucket: &s.bucket, Key: u.key, UploadId: u.id, PartNumber: part.PartNumber,
+			Body: bytes.NewReader(data), ContentMD5: contentMD5(data),
+		})
+		if err != nil {
+			u.fail(err)
+			return
+		}
+		part.ETag = out.ETag
+		u.spare <- data[:0]
+	})
+	return nil
+}
+
+func (u *s3Upload) finish() error {
+	s := u.store
+	if err := context.Cause(u.ctx); err != nil {
+		return err
+	}
+	if u.id == nil {
+		_, err := call(u.ctx, s, (*s3.Client).PutObject, &s3.PutObjectInput{
+			Bucket: &s.bucket, Key: u.key, Body: bytes.NewReader(u.buffer), ContentMD5: contentMD5(u.buffer),
+		})
+		return err
+	}
+	if err := u.sendPart(); err != nil {
+		return err
+	}
+	u.sending.Wait()
+	if err := context.Cause(u.ctx); err != nil {
+		return err
+	}
+	var all types.CompletedMultipartUpload
+	for _, part := range u.parts {
+		all.Parts = append(all.Parts, *part)
+	}
+	_, err := call(u.ctx, s, (*s3.Client).CompleteMultipartUpload, &s3.CompleteMultipartUploadInput{
+		Bucket: &s.bucket, Key: u.key, UploadId: u.id, MultipartUpload: &all,
+	})
+	return err
+}
+
+func contentMD5(b []byte) *string {
+	sum := md5.Sum(b)
+	return aws.String(base64.StdEncoding.EncodeToString(sum[:]))
+}
+
+func (s *s3Store) abort(ctx context.Context, key, id *string) error {
+	_, err := call(ctx, s, (*s3.Client).AbortMultipartUpload, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: key, UploadId: id})
+	if noUpload(err) {
+		return nil
+	}
+	return err
+}
+
+func noUpload(err error) bool {
+	status, code := s3Answer(err)
+	return status == http.StatusNotFound && code != "NoSuchBucket"
+}
+
+// abortUploads lists by the exact key, since MinIO finds nothing under a shorter prefix.
+func (s *s3Store) abortUploads(ctx context.Context, name string) error {
+	key := s.key(name)
+	in := &s3.ListMultipartUploadsInput{Bucket: &s.bucket, Prefix: key}
+	for {
+		page, err := call(ctx, s, (*s3.Client).ListMultipartUploads, in)
+		if noUpload(err) { // some stores answer so until a bucket's first upload
+			return nil
+		} else if err != nil {
+			return err
+		}
+		for _, upload := range page.Uploads {
+			if aws.ToString(upload.Key) != *key {
+				continue
+			}
+			if err := s.abort(ctx, key, upload.UploadId); err != nil {
+				return err
+			}
+		}
+		// Keys come in order, so once they are longer than ours none of ours follows.
+		if !aws.ToBool(page.IsTruncated) || aws.ToString(page.NextKeyMarker) > *key {
+			return nil
+		}
+		if aws.ToString(page.NextUploadIdMarker) == aws.ToString(in.UploadIdMarker) {
+			return errors.New("the store cut the list of uploads short and did not say where it goes on")
+		}
+		in.KeyMarker, in.UploadIdMarker = page.NextKeyMarker, page.NextUploadIdMarker
+	}
+}

@@ -1,0 +1,137 @@
+// Package offload keeps closed ledgers in object stores and reads them back.
+//
+// [OpenStore] opens a store by its URL, [WriteSegment] turns one ledger into one immutable
+// object, and a [ColdReader] serves entries from such objects. None of them needs a cluster.
+package offload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"net/url"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/varve/varve/offload/internal/segment"
+)
+
+var (
+	// ErrNotFound is wrapped by errors that say an object is not in its store.
+	ErrNotFound = errors.New("no such object")
+	// ErrDamaged is wrapped by errors that say an object does not hold what was written to it.
+	ErrDamaged = segment.ErrDamaged
+)
+
+// Store is a flat set of named objects. It is safe for concurrent use.
+//
+// A name is made of parts with slashes between them. A part has 1 to 200 bytes of UTF-8
+// without control characters, and does not start with a dot. No object's name may be the
+// leading parts of another's. Errors name the store and the object.
+type Store interface {
+	// Put stores what write writes, in bounded memory, in place of any object of that name.
+	// The object appears whole or not at all, and is durable once Put returns nil. If write
+	// fails, nothing is stored. After any other error the object may be there all the same.
+	Put(ctx context.Context, name string, write func(io.Writer) error) error
+
+	// Get opens length bytes, at least one, from offset on. It fails with ErrNotFound, or
+	// with ErrDamaged if the object ends before the range does. The context covers the reading too.
+	Get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error)
+
+	// Size returns an object's size, or ErrNotFound.
+	Size(ctx context.Context, name string) (int64, error)
+
+	// List yields the objects whose names start with prefix, in no promised order. An error ends it.
+	List(ctx context.Context, prefix string) iter.Seq2[Object, error]
+
+	// Delete removes an object, and whatever unfinished uploads of that name have left.
+	// It is no error if there is neither.
+	Delete(ctx context.Context, name string) error
+
+	// Close releases the store's connections.
+	Close() error
+}
+
+// Object is an item of a listing.
+type Object struct {
+	Name string
+	Size int64
+}
+
+const urlForms = "write it as file:///dir or s3://bucket/prefix?endpoint=URL&region=R&path-style=true"
+
+// OpenStore opens file:///dir or s3://bucket/prefix?endpoint=URL&region=R&path-style=true,
+// where the prefix and each parameter are optional. It only checks the URL: see [CheckStore].
+// Credentials come from the cloud's usual chain, and are refused in the URL.
+func OpenStore(_ context.Context, storeURL string) (Store, error) {
+	s, err := openURL(storeURL)
+	if err != nil {
+		return nil, fmt.Errorf("bad store URL: %w", err)
+	}
+	return s, nil
+}
+
+var errCredentialsInURL = errors.New("it holds credentials: take them out, and give them to the brokers through the environment, a credentials file or a role")
+
+// openURL quotes no part of a bad URL that could be a secret.
+func openURL(raw string) (Store, error) {
+	// A secret may hold a slash, which hides it from the parser. Only a folder's path has a use for "@".
+	if strings.Contains(raw, "@") && !strings.HasPrefix(raw, "file:///") {
+		return nil, errCredentialsInURL
+	}
+	u, err := url.Parse(raw)
+	switch {
+	case err != nil:
+		return nil, errors.New("it cannot be parsed: " + urlForms)
+	case u.Scheme == "" || u.Opaque != "":
+		return nil, errors.New("it does not start with a scheme and \"://\": " + urlForms)
+	case strings.Contains(raw, "#"):
+		return nil, errors.New(`it holds "#": write that as %23`)
+	case u.Scheme == "file":
+		return openFolder(u)
+	case u.Scheme == "s3":
+		return openS3(u)
+	}
+	return nil, fmt.Errorf("there is no driver for %q: %s", u.Scheme, urlForms)
+}
+
+// maxNamePart leaves room in a file name for the suffix of an upload.
+const maxNamePart = 200
+
+func checkName(name string) error {
+	for part := range strings.SplitSeq(name, "/") {
+		if part == "" || part[0] == '.' || len(part) > maxNamePart || !utf8.ValidString(part) || strings.ContainsFunc(part, unicode.IsControl) {
+			return permanent{fmt.Errorf("bad object name %q: each part needs 1 to %d bytes of printable UTF-8, and no dot first", name, maxNamePart)}
+		}
+	}
+	return nil
+}
+
+// checkPrefix accepts what some name starts with.
+func checkPrefix(prefix string) error {
+	if prefix == "" {
+		return nil
+	}
+	return checkName(strings.TrimSuffix(prefix, "/"))
+}
+
+func checkRange(name string, offset, length int64) error {
+	if offset < 0 || length < 1 || offset+length < 0 {
+		return permanent{fmt.Errorf("bad range of %d bytes at %d", length, offset)}
+	}
+	return checkName(name)
+}
+
+func errTooShort(end int64) error {
+	return fmt.Errorf("%w: it is shorter than %d bytes", ErrDamaged, end)
+}
+
+// permanent marks an error that trying again at once will not cure.
+type permanent struct{ error }
+
+func (p permanent) Unwrap() error { return p.error }
+
+// RetryableError tells the AWS SDK as much.
+func (permanent) RetryableError() bool { return false }
