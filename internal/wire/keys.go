@@ -6,6 +6,18 @@
 //	ledgers/LEDGER                     LedgerRecord
 //	bookies/ID                         BookieRecord
 //	live/bookies/ID                    BookieLease, under the bookie's lease
+//	drains/ID                          DrainRecord
+//	live/brokers/ID                    BrokerLease, under the broker's lease
+//	tenants/TENANT                     TenantRecord
+//	namespaces/TENANT/NAMESPACE        NamespaceRecord
+//	topics/TENANT/NAMESPACE/TOPIC      TopicRecord
+//	policies/cluster                   varve.v1.Policy
+//	policies/namespace/TENANT/NAME     varve.v1.Policy
+//	policies/topic/UID                 varve.v1.Policy
+//	stores/NAME                        StoreRecord
+//	owners/UID/PARTITION               BrokerLease, under the owner's lease
+//	spans/UID/PARTITION/LEDGER         SpanRecord
+//	state/UID/PARTITION                StateRecord
 //
 // Numbers in keys are padded with zeros, so that keys sort as the numbers do.
 package wire
@@ -23,10 +35,30 @@ const (
 	LedgerPrefix      = "ledgers/"
 	BookiePrefix      = "bookies/"
 	BookieLeasePrefix = "live/bookies/"
+	DrainPrefix       = "drains/"
+	BrokerLeasePrefix = "live/brokers/"
+	TenantPrefix      = "tenants/"
+	NamespacePrefix   = "namespaces/"
+	TopicPrefix       = "topics/"
+	PolicyPrefix      = "policies/"
+	StorePrefix       = "stores/"
+	OwnerPrefix       = "owners/"
+	SpanPrefix        = "spans/"
+	StatePrefix       = "state/"
 )
 
 // LedgerKey is the key of a ledger's LedgerRecord.
 func LedgerKey(ledger int64) string { return fmt.Sprintf("%s%019d", LedgerPrefix, ledger) }
+
+// PartitionKey is the key of a partition's record under one of the prefixes that end in UID/PARTITION.
+func PartitionKey(prefix, topicUID string, partition int) string {
+	return fmt.Sprintf("%s%s/%04d", prefix, topicUID, partition)
+}
+
+// SpanKey is the key of the SpanRecord of a partition's ledger.
+func SpanKey(topicUID string, partition int, ledger int64) string {
+	return fmt.Sprintf("%s/%019d", PartitionKey(SpanPrefix, topicUID, partition), ledger)
+}
 
 // LastNumber returns the number that ends a key, such as the id in a LedgerKey.
 func LastNumber(key string) (int64, error) {

@@ -250,7 +250,9 @@ type LedgerRecord struct {
 	TopicUid  string `protobuf:"bytes,7,opt,name=topic_uid,json=topicUid,proto3" json:"topic_uid,omitempty"`
 	Partition int32  `protobuf:"varint,8,opt,name=partition,proto3" json:"partition,omitempty"`
 	// Bookies that repair is copying entries to. They keep the ledger as if a fragment named them.
-	Incoming      []string `protobuf:"bytes,9,rep,name=incoming,proto3" json:"incoming,omitempty"`
+	Incoming []string `protobuf:"bytes,9,rep,name=incoming,proto3" json:"incoming,omitempty"`
+	// Random, so that a broker whose reply from etcd was lost can tell its own new ledger from a rival's.
+	Writer        uint64 `protobuf:"fixed64,10,opt,name=writer,proto3" json:"writer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -346,6 +348,13 @@ func (x *LedgerRecord) GetIncoming() []string {
 		return x.Incoming
 	}
 	return nil
+}
+
+func (x *LedgerRecord) GetWriter() uint64 {
+	if x != nil {
+		return x.Writer
+	}
+	return 0
 }
 
 // BookieRecord is written by a bookie when it starts, and outlives its process.
@@ -487,6 +496,43 @@ func (x *BookieLease) GetHoldingsEpoch() uint64 {
 	return 0
 }
 
+// DrainRecord says that a bookie takes no new ledgers, and that repair moves its data away.
+type DrainRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainRecord) Reset() {
+	*x = DrainRecord{}
+	mi := &file_varve_wire_v1_storage_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainRecord) ProtoMessage() {}
+
+func (x *DrainRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_wire_v1_storage_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainRecord.ProtoReflect.Descriptor instead.
+func (*DrainRecord) Descriptor() ([]byte, []int) {
+	return file_varve_wire_v1_storage_proto_rawDescGZIP(), []int{6}
+}
+
 var File_varve_wire_v1_storage_proto protoreflect.FileDescriptor
 
 const file_varve_wire_v1_storage_proto_rawDesc = "" +
@@ -501,7 +547,7 @@ const file_varve_wire_v1_storage_proto_rawDesc = "" +
 	"\bFragment\x12\x1f\n" +
 	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
 	"firstEntry\x12\x1a\n" +
-	"\bensemble\x18\x02 \x03(\tR\bensemble\"\xb4\x03\n" +
+	"\bensemble\x18\x02 \x03(\tR\bensemble\"\xcc\x03\n" +
 	"\fLedgerRecord\x127\n" +
 	"\x05state\x18\x01 \x01(\x0e2!.varve.wire.v1.LedgerRecord.StateR\x05state\x12#\n" +
 	"\rensemble_size\x18\x02 \x01(\x05R\fensembleSize\x12!\n" +
@@ -513,7 +559,9 @@ const file_varve_wire_v1_storage_proto_rawDesc = "" +
 	"last_entry\x18\x06 \x01(\x03R\tlastEntry\x12\x1b\n" +
 	"\ttopic_uid\x18\a \x01(\tR\btopicUid\x12\x1c\n" +
 	"\tpartition\x18\b \x01(\x05R\tpartition\x12\x1a\n" +
-	"\bincoming\x18\t \x03(\tR\bincoming\"W\n" +
+	"\bincoming\x18\t \x03(\tR\bincoming\x12\x16\n" +
+	"\x06writer\x18\n" +
+	" \x01(\x06R\x06writer\"W\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
@@ -531,7 +579,8 @@ const file_varve_wire_v1_storage_proto_rawDesc = "" +
 	"used_bytes\x18\x04 \x01(\x03R\tusedBytes\x12\x1d\n" +
 	"\n" +
 	"free_bytes\x18\x05 \x01(\x03R\tfreeBytes\x12%\n" +
-	"\x0eholdings_epoch\x18\x06 \x01(\x04R\rholdingsEpochB.Z,github.com/varve/varve/internal/wireb\x06proto3"
+	"\x0eholdings_epoch\x18\x06 \x01(\x04R\rholdingsEpoch\"\r\n" +
+	"\vDrainRecordB.Z,github.com/varve/varve/internal/wireb\x06proto3"
 
 var (
 	file_varve_wire_v1_storage_proto_rawDescOnce sync.Once
@@ -546,7 +595,7 @@ func file_varve_wire_v1_storage_proto_rawDescGZIP() []byte {
 }
 
 var file_varve_wire_v1_storage_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_varve_wire_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_varve_wire_v1_storage_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
 var file_varve_wire_v1_storage_proto_goTypes = []any{
 	(LedgerRecord_State)(0), // 0: varve.wire.v1.LedgerRecord.State
 	(*ClusterRecord)(nil),   // 1: varve.wire.v1.ClusterRecord
@@ -555,6 +604,7 @@ var file_varve_wire_v1_storage_proto_goTypes = []any{
 	(*LedgerRecord)(nil),    // 4: varve.wire.v1.LedgerRecord
 	(*BookieRecord)(nil),    // 5: varve.wire.v1.BookieRecord
 	(*BookieLease)(nil),     // 6: varve.wire.v1.BookieLease
+	(*DrainRecord)(nil),     // 7: varve.wire.v1.DrainRecord
 }
 var file_varve_wire_v1_storage_proto_depIdxs = []int32{
 	0, // 0: varve.wire.v1.LedgerRecord.state:type_name -> varve.wire.v1.LedgerRecord.State
@@ -577,7 +627,7 @@ func file_varve_wire_v1_storage_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_varve_wire_v1_storage_proto_rawDesc), len(file_varve_wire_v1_storage_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   6,
+			NumMessages:   7,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

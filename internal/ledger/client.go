@@ -1,0 +1,118 @@
+// Package ledger writes, recovers, reads and repairs ledgers on a quorum of bookies. It
+// joins the state machines of package quorum to etcd, to sockets and to the clock.
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+// concurrentRecoveries bounds the memory of recovery, which may wait for no other work.
+const concurrentRecoveries = 8
+
+var (
+	// ErrFenced says that someone else has taken the ledger, or its partition, over.
+	ErrFenced = errors.New("the partition has a new owner")
+	// ErrUnavailable is wrapped by errors that say too few bookies answered.
+	ErrUnavailable = errors.New("too few bookies are available")
+	// ErrGone says that a ledger has left the bookies, or never existed.
+	ErrGone = errors.New("it is not on the bookies")
+)
+
+// Client is a process's access to ledgers. It keeps a link to each running bookie.
+type Client struct {
+	meta       *metastore.Store
+	log        *slog.Logger
+	leases     *metastore.Mirror[*wire.BookieLease]
+	drains     *metastore.Mirror[*wire.DrainRecord]
+	recoveries *semaphore.Weighted
+	counter    counter
+
+	ctx     context.Context // ends with Close
+	stop    context.CancelFunc
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	links map[string]*link
+}
+
+// NewClient returns a client that knows the bookies now registered.
+func NewClient(ctx context.Context, meta *metastore.Store, log *slog.Logger) (*Client, error) {
+	c := &Client{
+		meta: meta, log: log, links: map[string]*link{},
+		recoveries: semaphore.NewWeighted(concurrentRecoveries), counter: counter{turn: semaphore.NewWeighted(1)},
+	}
+	var err error
+	if c.leases, err = metastore.NewMirror[*wire.BookieLease](ctx, meta, wire.BookieLeasePrefix); err != nil {
+		return nil, err
+	}
+	if c.drains, err = metastore.NewMirror[*wire.DrainRecord](ctx, meta, wire.DrainPrefix); err != nil {
+		c.leases.Close()
+		return nil, err
+	}
+	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	return c, nil
+}
+
+// Close fails what is in flight and ends all links.
+func (c *Client) Close() {
+	c.mu.Lock()
+	c.stop()
+	c.mu.Unlock()
+	c.running.Wait()
+	c.leases.Close()
+	c.drains.Close()
+}
+
+// link returns the link to a bookie, at the address where it last registered. A link
+// that works is kept when its bookie's lease runs out, since that may be etcd's fault.
+func (c *Client) link(bookie string) (*link, error) {
+	addr := c.leases.View().Records[bookie].Value.GetAddress()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	l := c.links[bookie]
+	switch {
+	case l != nil && (addr == "" || addr == l.addr):
+		return l, nil
+	case addr == "":
+		return nil, fmt.Errorf("bookie %s is not running", bookie)
+	case c.ctx.Err() != nil:
+		return nil, errors.New("the broker is stopping")
+	case l != nil:
+		l.stop()
+	}
+	l, err := newLink(c.ctx, bookie, addr, c.log)
+	if err != nil {
+		return nil, err
+	}
+	c.links[bookie] = l
+	c.running.Go(func() {
+		l.run(func() bool { return c.leases.View().Records[bookie].Value.GetAddress() == addr })
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.links[bookie] == l {
+			delete(c.links, bookie)
+		}
+	})
+	return l, nil
+}
+
+// takesAdds returns why a bookie is not expected to take adds, or nil if it is.
+func (c *Client) takesAdds(bookie string) error {
+	l, err := c.link(bookie)
+	if err != nil {
+		return err
+	}
+	if c.leases.View().Records[bookie].Value.GetReadOnly() {
+		return l.blame(errors.New("it is read-only for lack of disk space"))
+	}
+	return l.fault()
+}

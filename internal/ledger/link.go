@@ -1,0 +1,292 @@
+package ledger
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gammazero/deque"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/wire"
+)
+
+const (
+	// frameBytes is the size past which queued adds go into the next frame.
+	frameBytes = 1 << 20
+
+	// Stalls are counted in ticks, not by the clock, so that a pause of this process is not blamed on bookies.
+	linkTick = 250 * time.Millisecond
+	// silentTicks is how long a bookie may owe answers and give none.
+	silentTicks = 8
+	// lateTicks is how long a bookie may owe any one answer.
+	lateTicks = 40
+
+	probePause   = 100 * time.Millisecond
+	probeTimeout = time.Second
+)
+
+// link is the connection to one bookie. All ledgers' adds share one stream, on a
+// socket of its own so that reads never queue before them.
+//
+// Every add that enqueue accepts is reported to its writer exactly once, with no lock
+// of the link held. When the stream breaks or stalls, all adds fail, and the link
+// refuses more until the bookie passes a probe. The adds that it holds are bounded
+// by the memory that their writers reserved for them.
+type link struct {
+	id, addr string
+	log      *slog.Logger
+	addConn  *grpc.ClientConn
+	readConn *grpc.ClientConn
+	calls    wire.BookieServiceClient // all but Add and Probe
+	ctx      context.Context
+	stop     context.CancelFunc
+	wake     chan struct{}
+	// shunUntil is when reads, which found the bookie slow or absent, will try it first again.
+	shunUntil atomic.Int64
+
+	mu       sync.Mutex
+	cause    error // why the link is down; nil while it is up
+	unsent   deque.Deque[*add]
+	sent     deque.Deque[*add] // oldest first; the first is unanswered
+	awaiting map[addKey][]*add // more than one if an entry was sent again
+	ticks    int
+	heardAt  int // the tick of the last answer, or of the first add after a lull
+}
+
+type addKey struct{ ledger, entry int64 }
+
+type add struct {
+	key  addKey
+	held *heldEntry // nil once answered
+	tick int
+}
+
+func newLink(ctx context.Context, id, addr string, log *slog.Logger) (*link, error) {
+	l := &link{id: id, addr: addr, log: log, wake: make(chan struct{}, 1), awaiting: map[addKey][]*add{}}
+	var err error
+	if l.addConn, err = rpc.Dial(addr); err != nil {
+		return nil, l.blame(err)
+	}
+	if l.readConn, err = rpc.Dial(addr); err != nil {
+		return nil, errors.Join(l.blame(err), l.addConn.Close())
+	}
+	l.calls = wire.NewBookieServiceClient(l.readConn)
+	l.ctx, l.stop = context.WithCancel(ctx)
+	return l, nil
+}
+
+// blame words an error as this bookie's. The result wraps nothing: a bookie's time-out is not the caller's.
+func (l *link) blame(err error) error {
+	return fmt.Errorf("bookie %s at %s: %s", l.id, l.addr, status.Convert(err).Message())
+}
+
+// fault returns why the link is down, or nil.
+func (l *link) fault() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cause
+}
+
+func (l *link) enqueue(h *heldEntry) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.cause != nil {
+		return l.cause
+	}
+	if l.unsent.Len()+l.sent.Len() == 0 {
+		l.heardAt = l.ticks
+	}
+	l.unsent.PushBack(&add{key: addKey{h.entry.Ledger(), h.entry.ID()}, held: h, tick: l.ticks})
+	select {
+	case l.wake <- struct{}{}:
+	default:
+	}
+	return nil
+}
+
+// run keeps the link going until it is stopped, or is down and no longer wanted.
+func (l *link) run(wanted func() bool) {
+	defer func() {
+		l.stop()
+		_ = l.addConn.Close() // fails only when closed twice
+		_ = l.readConn.Close()
+	}()
+	for {
+		cause := l.blame(l.stream())
+		if owed := l.failAll(cause); owed > 0 && l.ctx.Err() == nil {
+			l.log.Warn("a bookie stopped taking entries", "cause", cause)
+		}
+		if !l.awaitRecovery(wanted) {
+			return
+		}
+	}
+}
+
+// stream serves adds until the stream breaks or stalls, and returns why.
+func (l *link) stream() error {
+	ctx, cancel := context.WithCancelCause(l.ctx)
+	var halves sync.WaitGroup
+	defer halves.Wait()
+	defer cancel(nil)
+	halves.Go(func() {
+		stream, err := wire.NewBookieServiceClient(l.addConn).Add(ctx)
+		if err != nil {
+			cancel(err)
+			return
+		}
+		halves.Go(func() { l.send(ctx, stream) })
+		cancel(l.receive(stream))
+	})
+	ticker := time.NewTicker(linkTick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-ticker.C:
+			if err := l.tick(); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+func (l *link) tick() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ticks++
+	switch {
+	case l.unsent.Len()+l.sent.Len() > 0 && l.ticks-l.heardAt > silentTicks:
+		return fmt.Errorf("it has answered nothing for %v", silentTicks*linkTick)
+	case l.sent.Len() > 0 && l.ticks-l.sent.Front().tick > lateTicks:
+		return fmt.Errorf("it is more than %v behind", lateTicks*linkTick)
+	}
+	return nil
+}
+
+// send ends when the stream does. Receive learns why.
+func (l *link) send(ctx context.Context, stream wire.BookieService_AddClient) {
+	frame := &wire.AddRequest{Bookie: l.id}
+	for {
+		if l.fill(frame); len(frame.Entries) == 0 {
+			select {
+			case <-l.wake:
+				continue
+			case <-ctx.Done():
+				return
+			}
+		}
+		if stream.Send(frame) != nil {
+			return
+		}
+	}
+}
+
+func (l *link) fill(frame *wire.AddRequest) {
+	clear(frame.Entries)
+	frame.Entries = frame.Entries[:0]
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for size := 0; l.unsent.Len() > 0; {
+		e := l.unsent.Front().held.entry
+		if size += len(e) + 8; size > frameBytes && len(frame.Entries) > 0 {
+			return
+		}
+		a := l.unsent.PopFront()
+		frame.Entries = append(frame.Entries, e)
+		l.sent.PushBack(a)
+		l.awaiting[a.key] = append(l.awaiting[a.key], a)
+	}
+}
+
+func (l *link) receive(stream wire.BookieService_AddClient) error {
+	for {
+		resp, err := stream.Recv()
+		if err != nil {
+			return err
+		}
+		for _, result := range resp.GetResults() {
+			h := l.settle(addKey{result.GetLedger(), result.GetEntry()})
+			if h == nil {
+				return fmt.Errorf("it answered for entry %d of ledger %d unasked", result.GetEntry(), result.GetLedger())
+			}
+			var err error
+			switch result.GetStatus() {
+			case wire.AddResult_STATUS_SYNCED:
+			case wire.AddResult_STATUS_FENCED:
+				err = ErrFenced
+			default:
+				err = l.blame(errors.New(result.GetReason()))
+			}
+			h.writer.answered(l.id, h, err)
+		}
+	}
+}
+
+// settle takes the oldest add of an entry off the books.
+func (l *link) settle(key addKey) *heldEntry {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	adds := l.awaiting[key]
+	if len(adds) == 0 {
+		return nil
+	}
+	if l.awaiting[key] = adds[1:]; len(adds) == 1 {
+		delete(l.awaiting, key)
+	}
+	h := adds[0].held
+	adds[0].held = nil
+	for l.sent.Len() > 0 && l.sent.Front().held == nil {
+		l.sent.PopFront()
+	}
+	l.heardAt = l.ticks
+	return h
+}
+
+// failAll takes the link down, and returns the number of adds that it owed.
+func (l *link) failAll(cause error) (owed int) {
+	l.mu.Lock()
+	l.cause = cause
+	adds := l.unsent.AppendToSlice(l.sent.AppendToSlice(nil))
+	l.sent, l.unsent = deque.Deque[*add]{}, deque.Deque[*add]{}
+	clear(l.awaiting)
+	l.mu.Unlock()
+	for _, a := range adds {
+		if a.held != nil {
+			a.held.writer.answered(l.id, a.held, cause)
+			owed++
+		}
+	}
+	return owed
+}
+
+// awaitRecovery probes the bookie until it syncs promptly, and then brings the link up.
+func (l *link) awaitRecovery(wanted func() bool) bool {
+	for {
+		select {
+		case <-l.ctx.Done():
+			return false
+		case <-time.After(probePause):
+		}
+		if !wanted() {
+			return false
+		}
+		ctx, cancel := context.WithTimeout(l.ctx, probeTimeout)
+		_, err := wire.NewBookieServiceClient(l.addConn).Probe(ctx, &wire.ProbeRequest{Bookie: l.id})
+		cancel()
+		if err == nil {
+			l.readConn.ResetConnectBackoff()
+			l.mu.Lock()
+			l.cause = nil
+			l.mu.Unlock()
+			return true
+		}
+	}
+}
