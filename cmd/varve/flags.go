@@ -64,20 +64,6 @@ func (a *addresses) Set(s string) error {
 func (a *addresses) String() string { return strings.Join(*a, ",") }
 func (*addresses) Type() string     { return "ADDR,..." }
 
-// clientFlags say how to reach a cluster.
-type clientFlags struct {
-	servers addresses
-	timeout time.Duration // 0 waits for ever
-}
-
-// addClientFlags gives cmd and the commands under it --server and --timeout.
-func addClientFlags(cmd *cobra.Command) *clientFlags {
-	f := &clientFlags{servers: addresses{"127.0.0.1:6660"}, timeout: 30 * time.Second}
-	cmd.PersistentFlags().Var(&f.servers, "server", "brokers to contact")
-	durationVar(cmd.PersistentFlags(), &f.timeout, "timeout", "give up after this long without progress; 0 waits for ever")
-	return f
-}
-
 // positional checks the number of arguments against their names as the usage line has
 // them: "TOPIC" is required, "[SCOPE]" is optional, and "[FILE...]" repeats.
 func positional(names ...string) cobra.PositionalArgs {

@@ -6,22 +6,27 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"syscall"
 	"text/tabwriter"
 
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
+	"golang.org/x/term"
 )
 
 // wantsJSON reports whether -o json was asked for.
 func wantsJSON(cmd *cobra.Command) bool { return cmd.Flag("output").Value.String() == "json" }
 
-// show writes a command's result to stdout: as JSON with -o json, and otherwise as what
-// text writes, with its tab-separated columns lined up.
+// show writes a command's result to stdout: as JSON with -o json (on one line, unless to a
+// terminal), and otherwise as what text writes, with its tab-separated columns lined up.
 func show[T any](cmd *cobra.Command, result T, text func(w io.Writer)) error {
 	var out bytes.Buffer
 	if wantsJSON(cmd) {
 		encoder := json.NewEncoder(&out)
-		encoder.SetIndent("", "  ")
+		if isTerminal(cmd.OutOrStdout()) {
+			encoder.SetIndent("", "  ")
+		}
 		encoder.SetEscapeHTML(false)
 		if err := encoder.Encode(result); err != nil {
 			return err
@@ -43,4 +48,20 @@ func outputError(err error) error {
 		return nil
 	}
 	return fmt.Errorf("cannot write the output: %w", err)
+}
+
+func isTerminal(w io.Writer) bool {
+	f, ok := w.(*os.File)
+	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// roughSize rounds a size for people to read.
+func roughSize(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+
+// counted writes "1 message" or "2 messages".
+func counted(n int64, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

@@ -1,0 +1,246 @@
+// Package report gathers the admin API's answers into the shapes that commands print.
+// Scripts rely on the JSON names. A list is never nil, so that an empty one is [].
+package report
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/varve/varve/client"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// Topic is an entry of "topic list".
+type Topic struct {
+	Name       string `json:"name"`
+	UID        string `json:"uid"`
+	Partitions int32  `json:"partitions"`
+}
+
+// TopicOf converts a topic.
+func TopicOf(t *varvev1.Topic) Topic { return Topic{t.GetName(), t.GetUid(), t.GetPartitions()} }
+
+// Topics lists the topics of a namespace, or with "" of all.
+func Topics(ctx context.Context, admin *client.Admin, namespace string) ([]Topic, error) {
+	topics := []Topic{}
+	for token := ""; ; {
+		page, err := admin.ListTopics(ctx, &varvev1.ListTopicsRequest{Namespace: namespace, PageToken: token})
+		if err != nil {
+			return nil, err
+		}
+		topics = append(topics, convert(page.GetTopics(), TopicOf)...)
+		if token = page.GetNextPageToken(); token == "" {
+			return topics, nil
+		}
+	}
+}
+
+// Reads counts the entries that each tier has served.
+type Reads struct {
+	Cache  int64 `json:"cache"`
+	Bookie int64 `json:"bookie"`
+	Store  int64 `json:"store"`
+}
+
+// Counts are kept for each partition, and add up for a topic.
+type Counts struct {
+	Messages       int64 `json:"messages"`
+	Bytes          int64 `json:"bytes"`
+	Ledgers        int64 `json:"ledgers"`
+	LocalBytes     int64 `json:"local_bytes"`
+	OffloadedBytes int64 `json:"offloaded_bytes"`
+	Reads          Reads `json:"reads"`
+}
+
+func (c *Counts) add(p *varvev1.PartitionStats) {
+	c.Messages += p.GetMessages()
+	c.Bytes += p.GetBytes()
+	c.Ledgers += p.GetLedgers()
+	c.LocalBytes += p.GetLocalBytes()
+	c.OffloadedBytes += p.GetOffloadedBytes()
+	c.Reads.Cache += p.GetReads().GetCache()
+	c.Reads.Bookie += p.GetReads().GetBookie()
+	c.Reads.Store += p.GetReads().GetStore()
+}
+
+// Partition is one partition's part of Stats.
+type Partition struct {
+	Partition int32  `json:"partition"`
+	Owner     string `json:"owner"`
+	Counts
+	OffloadError string `json:"offload_error"`
+}
+
+// Stats is the result of "topic stats".
+type Stats struct {
+	Topic string `json:"topic"`
+	UID   string `json:"uid"`
+	Counts
+	Partitions    []Partition `json:"partitions"`
+	Subscriptions struct{}    `json:"subscriptions"` // the API has none to report
+}
+
+// TopicStats returns a topic's counts, in all and by partition.
+func TopicStats(ctx context.Context, admin *client.Admin, topic string) (Stats, error) {
+	resp, err := admin.GetTopicStats(ctx, &varvev1.GetTopicStatsRequest{Topic: topic})
+	stats := Stats{Topic: resp.GetTopic().GetName(), UID: resp.GetTopic().GetUid(), Partitions: []Partition{}}
+	for _, p := range resp.GetPartitions() {
+		part := Partition{Partition: p.GetPartition(), Owner: p.GetOwner(), OffloadError: p.GetOffloadError()}
+		part.add(p)
+		stats.add(p)
+		stats.Partitions = append(stats.Partitions, part)
+	}
+	return stats, err
+}
+
+// Ledger is an entry of "topic ledgers".
+type Ledger struct {
+	Partition int32      `json:"partition"`
+	Ledger    int64      `json:"ledger"`
+	State     string     `json:"state"`
+	Entries   int64      `json:"entries"`
+	Messages  int64      `json:"messages"`
+	Bytes     int64      `json:"bytes"`
+	Bookies   []string   `json:"bookies"`
+	Store     *string    `json:"store"`
+	Object    *string    `json:"object"`
+	LastTime  *time.Time `json:"last_time"`
+}
+
+// Ledgers lists a topic's ledgers by partition, oldest first.
+func Ledgers(ctx context.Context, admin *client.Admin, topic string) ([]Ledger, error) {
+	ledgers := []Ledger{}
+	for page, err := range admin.ListLedgers(ctx, &varvev1.ListLedgersRequest{Topic: topic}) {
+		if err != nil {
+			return nil, err
+		}
+		ledgers = append(ledgers, convert(page.GetLedgers(), ledgerOf)...)
+	}
+	return ledgers, nil
+}
+
+func ledgerOf(l *varvev1.Ledger) Ledger {
+	ledger := Ledger{
+		Partition: l.GetPartition(), Ledger: l.GetId(), State: stateName(l.GetState().String()),
+		Entries: l.GetEntries(), Messages: l.GetMessages(), Bytes: l.GetBytes(),
+		Bookies: append([]string{}, l.GetBookies()...),
+	}
+	if l.GetStore() != "" {
+		ledger.Store, ledger.Object = new(l.GetStore()), new(l.GetObject())
+	}
+	if l.GetLastTime() != nil {
+		ledger.LastTime = new(l.GetLastTime().AsTime())
+	}
+	return ledger
+}
+
+// Store is an entry of "store list".
+type Store struct {
+	Name    string `json:"name"`
+	URL     string `json:"url"`
+	Default bool   `json:"default"`
+}
+
+// StoreOf converts a store.
+func StoreOf(s *varvev1.Store) Store { return Store{s.GetName(), s.GetUrl(), s.GetIsDefault()} }
+
+// Stores lists the cluster's stores.
+func Stores(ctx context.Context, admin *client.Admin) ([]Store, error) {
+	resp, err := admin.ListStores(ctx, &varvev1.ListStoresRequest{})
+	return convert(resp.GetStores(), StoreOf), err
+}
+
+// Offload is an entry of "offload status".
+type Offload struct {
+	Topic          string   `json:"topic"`
+	Bytes          int64    `json:"bytes"`
+	OffloadedBytes int64    `json:"offloaded_bytes"`
+	PendingBytes   int64    `json:"pending_bytes"` // in no store, open ledgers included
+	LocalBytes     int64    `json:"local_bytes"`
+	Errors         []string `json:"errors"`
+}
+
+// OffloadStatus says how far each topic of a scope is offloaded.
+func OffloadStatus(ctx context.Context, admin *client.Admin, scope *varvev1.Scope) ([]Offload, error) {
+	topics := []Topic{{Name: scope.GetTopic()}}
+	if scope.GetTopic() == "" {
+		var err error
+		if topics, err = Topics(ctx, admin, scope.GetNamespace()); err != nil {
+			return nil, err
+		}
+	}
+	status := make([]Offload, len(topics))
+	calls, ctx := errgroup.WithContext(ctx)
+	calls.SetLimit(16)
+	for i, topic := range topics {
+		calls.Go(func() error {
+			stats, err := TopicStats(ctx, admin, topic.Name)
+			status[i] = offloadOf(stats)
+			return err
+		})
+	}
+	return status, calls.Wait()
+}
+
+func offloadOf(s Stats) Offload {
+	o := Offload{s.Topic, s.Bytes, s.OffloadedBytes, s.Bytes - s.OffloadedBytes, s.LocalBytes, []string{}}
+	for _, p := range s.Partitions {
+		if p.OffloadError != "" && !slices.Contains(o.Errors, p.OffloadError) {
+			o.Errors = append(o.Errors, p.OffloadError)
+		}
+	}
+	return o
+}
+
+// Broker is one of a Cluster's brokers.
+type Broker struct {
+	Address string `json:"address"`
+}
+
+// Bookie is an entry of "bookie list".
+type Bookie struct {
+	ID        string `json:"id"`
+	Address   string `json:"address"`
+	State     string `json:"state"`
+	Rack      string `json:"rack"`
+	UsedBytes int64  `json:"used_bytes"`
+	FreeBytes int64  `json:"free_bytes"`
+}
+
+// Cluster is the result of "cluster status".
+type Cluster struct {
+	Name            string   `json:"name"`
+	ID              string   `json:"id"`
+	Brokers         []Broker `json:"brokers"`
+	Bookies         []Bookie `json:"bookies"`
+	UnderReplicated int64    `json:"under_replicated"`
+}
+
+// ClusterStatus returns the cluster's members.
+func ClusterStatus(ctx context.Context, admin *client.Admin) (Cluster, error) {
+	resp, err := admin.GetClusterStatus(ctx, &varvev1.GetClusterStatusRequest{})
+	return Cluster{
+		Name: resp.GetName(), ID: resp.GetId(), UnderReplicated: resp.GetUnderReplicated(),
+		Brokers: convert(resp.GetBrokers(), func(b *varvev1.Broker) Broker { return Broker{b.GetAddress()} }),
+		Bookies: convert(resp.GetBookies(), func(b *varvev1.Bookie) Bookie {
+			return Bookie{b.GetId(), b.GetAddress(), stateName(b.GetState().String()), b.GetRack(), b.GetUsedBytes(), b.GetFreeBytes()}
+		}),
+	}, err
+}
+
+// stateName turns STATE_READ_ONLY into read-only.
+func stateName(enum string) string {
+	return strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(enum, "STATE_")), "_", "-")
+}
+
+func convert[From, To any](list []From, one func(From) To) []To {
+	converted := make([]To, len(list))
+	for i, item := range list {
+		converted[i] = one(item)
+	}
+	return converted
+}
