@@ -1,0 +1,66 @@
+package offload
+
+import (
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestFolderConforms(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "not", "there yet")
+	uploads := func(t *testing.T, name string) []string {
+		files, err := filepath.Glob(filepath.Join(dir, filepath.Dir(name), uploadsDir, filepath.Base(name)+"."+strings.Repeat("?", 26)))
+		require.NoError(t, err)
+		return files
+	}
+	d := driver{store: open(t, "file://"+strings.ReplaceAll(dir, " ", "%20"))}
+	d.unfinished = func(t *testing.T, name string) int { return len(uploads(t, name)) }
+	d.abandon = func(t *testing.T, name string) {
+		// A panic skips the removal of the file, as a crash does.
+		require.Panics(t, func() { _ = d.store.Put(t.Context(), name, func(io.Writer) error { panic("crash") }) })
+	}
+	require.NoDirExists(t, dir)
+	require.Empty(t, list(t, d.store, ""))
+	require.NoError(t, d.store.Delete(t.Context(), "a"))
+	conform(t, d)
+}
+
+func TestFolderLeavesNoEmptyFolders(t *testing.T) {
+	dir := t.TempDir()
+	s := open(t, "file://"+dir)
+	put(t, s, "a/b/c", []byte("x"))
+	require.NoDirExists(t, filepath.Join(dir, "a", "b", uploadsDir))
+	require.NoError(t, s.Delete(t.Context(), "a/b/c"))
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	require.Empty(t, left)
+}
+
+func TestFolderDeleteStopsARunningUpload(t *testing.T) {
+	s := open(t, "file://"+t.TempDir())
+	require.Error(t, s.Put(t.Context(), "a/b", func(io.Writer) error {
+		require.NoError(t, s.Delete(t.Context(), "a/b"))
+		return nil
+	}))
+	require.Empty(t, list(t, s, ""))
+}
+
+func TestFolderFollowsNoLinkOutOfItsRoot(t *testing.T) {
+	dir, outside := t.TempDir(), t.TempDir()
+	require.NoError(t, os.WriteFile(filepath.Join(outside, "a"), []byte("x"), 0o600))
+	require.NoError(t, os.Symlink(outside, filepath.Join(dir, "link")))
+	s := open(t, "file://"+dir)
+
+	_, err := s.Get(t.Context(), "link/a", 0, 1)
+	require.Error(t, err)
+	require.Error(t, s.Put(t.Context(), "link/b", content(nil)))
+	require.Error(t, s.Delete(t.Context(), "link/a"))
+	require.Empty(t, list(t, s, ""))
+	left, err := os.ReadDir(outside)
+	require.NoError(t, err)
+	require.Len(t, left, 1)
+}

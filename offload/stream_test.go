@@ -1,0 +1,166 @@
+package offload
+
+import (
+	"math/rand/v2"
+	"runtime"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// distant is a store with 50 ms to the first byte and 50 MB/s a connection. Its clock is
+// a bubble's, which stands still while anything computes, so times do not depend on the machine.
+func distant(t *testing.T) *network {
+	n := newNetwork(t)
+	n.latency, n.rate = 50*time.Millisecond, 50e6
+	return n
+}
+
+func TestReplayKeepsManyGetsInFlightAcrossSegments(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := distant(t)
+		var (
+			ledgers []ledger
+			segs    []*Segment
+			stored  int64
+		)
+		for id := range int64(4) {
+			ledgers = append(ledgers, ledger{id: id + 1, entries: 600, size: 80_000})
+			segs = append(segs, new(n.add(t, ledgers[id])))
+			stored += segs[id].Size
+		}
+		segs = append(segs, nil)
+		s := newReader(t, 64<<20).NewStream()
+		for i, l := range ledgers {
+			start := time.Now()
+			require.NoError(t, l.replay(t.Context(), s, *segs[i], segs[i+1], 1<<20))
+			rate := float64(segs[i].Size) / time.Since(start).Seconds()
+			t.Logf("segment %d: %.0f MB/s, %d GETs so far", i, rate/1e6, n.gets.Load())
+			if i >= 2 { // the window is wide by now
+				require.Greater(t, rate, 6*float64(n.rate))
+			}
+		}
+		require.Less(t, n.bytes.Load(), stored+stored/100)
+		require.Less(t, n.gets.Load(), stored/(768<<10))
+	})
+}
+
+func TestSmallSegmentsCostOneGetEach(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := distant(t)
+		var segs []*Segment
+		for id := range int64(30) {
+			segs = append(segs, new(n.add(t, ledger{id: id + 1, entries: 10, size: 1000})))
+		}
+		segs = append(segs, nil)
+		s, start := newReader(t, 8<<20).NewStream(), time.Now()
+		for i := range int64(30) {
+			require.NoError(t, ledger{id: i + 1, entries: 10, size: 1000}.replay(t.Context(), s, *segs[i], segs[i+1], 1<<20))
+		}
+		require.EqualValues(t, 30, n.gets.Load())
+		require.Less(t, time.Since(start), 31*n.latency)
+	})
+}
+
+func TestFetchesLittleMoreThanIsRead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, l := distant(t), ledger{id: 1, entries: 500, size: 80_000}
+		seg := n.add(t, l)
+		// fetched returns the bytes fetched for each byte read, if step says where to read next.
+		fetched := func(maxBytes int, step func(after int64) int64) float64 {
+			r := NewColdReader(32 << 20)
+			defer r.Close()
+			n.bytes.Store(0)
+			s, read := r.NewStream(), map[int64]bool{}
+			for id := int64(0); id >= 0 && id < l.entries; {
+				after, err := l.read(t.Context(), s, seg, nil, id, maxBytes)
+				require.NoError(t, err)
+				for ; id < after; id++ {
+					read[id] = true
+				}
+				id = step(after)
+			}
+			r.fetches.Wait()
+			return float64(n.bytes.Load()) / float64(len(read)*l.size)
+		}
+		stopAt := func(last int64, pause time.Duration) func(int64) int64 {
+			return func(after int64) int64 {
+				if time.Sleep(pause); after >= last {
+					return -1
+				}
+				return after
+			}
+		}
+		require.Less(t, fetched(1<<20, stopAt(200, 0)), 1.6, "a fast reader that stops")
+		require.Less(t, fetched(1<<20, stopAt(200, time.Second)), 1.25, "a slow one needs no wide window")
+		require.Less(t, fetched(250_000, func(after int64) int64 { return after + 57 }), 2.2, "one that jumps")
+
+		random, front := rand.New(rand.NewPCG(1, 2)), int64(0)
+		require.Less(t, fetched(250_000, func(after int64) int64 {
+			if front = max(front, after); random.IntN(10) == 0 {
+				return max(front-random.Int64N(50), 0)
+			}
+			return front
+		}), 1.1, "one that goes back for what is redelivered")
+	})
+}
+
+func TestManyReadersStayWithinMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const memory, readers, span, maxBytes = 20 << 20, 200, 40, 32 << 10
+		n, l := distant(t), ledger{id: 1, entries: 6400, size: 10_000}
+		seg, r := n.add(t, l), newReader(t, memory)
+		base := liveHeap()
+
+		var wg sync.WaitGroup
+		streams, held := make([]*Stream, readers), make([][][]byte, readers)
+		for i := range streams {
+			streams[i] = r.NewStream()
+			wg.Go(func() {
+				id := rand.New(rand.NewPCG(1, uint64(i))).Int64N(l.entries - span)
+				var err error
+				if i%2 == 0 { // stalls with what it has read
+					held[i], err = streams[i].Read(t.Context(), seg, nil, id, maxBytes)
+				} else {
+					for end := id + span; id < end && err == nil; {
+						id, err = l.read(t.Context(), streams[i], seg, nil, id, maxBytes)
+						assert.LessOrEqual(t, r.cache.Used(), int64(memory))
+					}
+				}
+				assert.NoError(t, err)
+			})
+		}
+		for range 5 {
+			time.Sleep(40 * time.Millisecond)
+			synctest.Wait()
+			require.Less(t, liveHeap()-base, int64(memory+memory/10+readers/2*maxBytes))
+		}
+		wg.Wait()
+		r.Close()
+		require.Less(t, liveHeap()-base, int64(memory/10+readers/2*maxBytes), "streams and entries pin no blocks")
+		runtime.KeepAlive(streams)
+		runtime.KeepAlive(held)
+	})
+}
+
+func TestReadersDoNotEvictEachOthersReadAhead(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n, r := distant(t), newReader(t, 8<<20)
+		var (
+			wg     sync.WaitGroup
+			stored int64
+		)
+		for id := range int64(6) {
+			l := ledger{id: id + 1, entries: 150, size: 80_000}
+			seg := n.add(t, l)
+			stored += seg.Size
+			wg.Go(func() { assert.NoError(t, l.replay(t.Context(), r.NewStream(), seg, nil, 100_000)) })
+		}
+		wg.Wait()
+		require.Less(t, n.bytes.Load(), stored+stored/10)
+	})
+}
