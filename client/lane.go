@@ -60,7 +60,10 @@ func (l *lane) add(m *batch.Message, packed int, done func(MessageID, error)) {
 	cost, keyed := d.cost, d.keyed
 	d.add(m, packed, done)
 	p.buffered += d.cost - cost
-	if (d.count == 1 || d.keyed != keyed) && l.due() {
+	switch {
+	case d.size() >= p.maxBatch:
+		l.seal()
+	case (d.count == 1 || d.keyed != keyed) && l.due():
 		l.signal()
 	}
 }
