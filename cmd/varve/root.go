@@ -42,6 +42,7 @@ Every flag can also be set as VARVE_<FLAG> in the environment, or in a --config 
 	root.AddCommand(newProduceCommand(), newReadCommand())
 	root.AddCommand(newTopicCommand(), newPolicyCommand(), newStoreCommand(), newOffloadCommand())
 	root.AddCommand(newClusterCommand(), newBookieCommand())
+	root.AddCommand(newBenchCommand())
 	root.AddCommand(newVersionCommand())
 	return root
 }

@@ -1,0 +1,134 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/varve/varve/bench/internal/load"
+	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/batch"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+const (
+	defaultTopic    = "bench"
+	defaultSize     = 1 << 10
+	defaultDuration = 10 * time.Second
+	maxProducers    = 1024
+	minRate         = 0.001
+)
+
+// ProduceConfig says what [Produce] sends.
+type ProduceConfig struct {
+	// Topic is created if it is missing, and keeps what is written. Default: "bench".
+	Topic string
+	// Partitions is the number that the topic must have. Zero takes it as it is, or makes it with one.
+	Partitions int
+	// Size is that of each payload, at least 8 bytes. Default: 1 KiB.
+	Size int
+	// The run ends at Count messages or after Duration, whichever is first. With neither, after 10 seconds.
+	Count    int64
+	Duration time.Duration
+	// Rate is in messages a second, of all producers together. Zero sends as fast as the cluster takes them.
+	Rate float64
+	// Producers is how many send at once. Default: 1.
+	Producers int
+	// InFlight limits each producer's unacknowledged messages: 1 sends one at a time.
+	// Zero leaves the limit to the producer's buffer.
+	InFlight    int
+	Compression client.Compression
+	// Warmup is how long the same load is sent before measuring. Its messages come on top of Count.
+	Warmup time.Duration
+}
+
+// Validate returns an error if a setting is out of range.
+func (cfg ProduceConfig) Validate() error {
+	switch {
+	case cfg.Size != 0 && (cfg.Size < load.MinSize || cfg.Size > batch.MaxUncompressed):
+		return fmt.Errorf("a message size of %d bytes is out of range: give --size from %d, which a message needs to be verified, to the broker's limit", cfg.Size, load.MinSize)
+	case cfg.Producers < 0 || cfg.Producers > maxProducers:
+		return fmt.Errorf("%d producers are out of range: give --producers from 1 to %d", cfg.Producers, maxProducers)
+	case cfg.Partitions < 0 || cfg.Partitions > math.MaxInt32:
+		return fmt.Errorf("%d partitions are out of range: give --partitions 1 or more, up to the broker's limit", cfg.Partitions)
+	case cfg.Rate != 0 && (cfg.Rate < minRate || math.IsInf(cfg.Rate, 0) || math.IsNaN(cfg.Rate)):
+		return fmt.Errorf("a rate of %v is out of range: give --rate %v or more, or leave it out for full speed", cfg.Rate, minRate)
+	case cfg.Count < 0 || cfg.InFlight < 0 || cfg.Duration < 0 || cfg.Warmup < 0:
+		return errors.New("--count, --in-flight, --duration and --warmup cannot be negative: give 0 or more")
+	}
+	return nil
+}
+
+// Produce publishes to a topic and measures throughput and latency.
+func Produce(ctx context.Context, c *client.Client, cfg ProduceConfig) (ProduceReport, error) {
+	if err := cfg.Validate(); err != nil {
+		return ProduceReport{}, err
+	}
+	stats, err := ensureTopic(ctx, c.Admin(), cmp.Or(cfg.Topic, defaultTopic), cfg.Partitions)
+	if err != nil {
+		return ProduceReport{}, err
+	}
+	topic := stats.GetTopic().GetName()
+	policy, err := c.Admin().GetPolicy(ctx, &varvev1.GetPolicyRequest{Scope: scopeOf(topic)})
+	if err != nil {
+		return ProduceReport{}, err
+	}
+	q := policy.GetEffective().GetQuorum()
+	report := ProduceReport{
+		Topic:      topic,
+		Partitions: len(stats.GetPartitions()),
+		Producers:  cmp.Or(cfg.Producers, 1),
+		Size:       cmp.Or(cfg.Size, defaultSize),
+		Quorum:     fmt.Sprintf("%d/%d/%d", q.GetEnsemble(), q.GetWrite(), q.GetAck()),
+	}
+	plan := load.Plan{Size: report.Size, Count: cfg.Count, Duration: cfg.Duration, Rate: cfg.Rate, InFlight: cfg.InFlight, Warmup: cfg.Warmup}
+	if plan.Count == 0 && plan.Duration == 0 {
+		plan.Duration = defaultDuration
+	}
+	publishers := make([]load.Publisher, report.Producers)
+	for i := range publishers {
+		p, err := c.NewProducer(ctx, topic, client.ProducerConfig{Compression: cfg.Compression})
+		if err != nil {
+			return ProduceReport{}, err
+		}
+		defer release(ctx, p)
+		publishers[i] = p
+	}
+	report.Result, report.Unsent, err = load.Run(ctx, plan, publishers)
+	return report, err
+}
+
+// release flushes even after an interrupt, which would otherwise leave holes for a
+// later replay to find. The run has already reported any message that failed.
+func release(ctx context.Context, p *client.Producer) {
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	_ = p.Close(ctx)
+}
+
+func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+}
+
+func scopeOf(topic string) *varvev1.Scope {
+	return &varvev1.Scope{Scope: &varvev1.Scope_Topic{Topic: topic}}
+}
+
+// ensureTopic returns the topic's statistics. Asking for them also loads its partitions.
+func ensureTopic(ctx context.Context, admin *client.Admin, topic string, partitions int) (*varvev1.GetTopicStatsResponse, error) {
+	_, err := admin.CreateTopic(ctx, &varvev1.CreateTopicRequest{Topic: topic, Partitions: int32(partitions)})
+	if err != nil && !errors.Is(err, client.ErrAlreadyExists) {
+		return nil, err
+	}
+	stats, err := admin.GetTopicStats(ctx, &varvev1.GetTopicStatsRequest{Topic: topic})
+	if err != nil {
+		return nil, err
+	}
+	if has := len(stats.GetPartitions()); partitions > 0 && has != partitions {
+		return nil, fmt.Errorf("the number of partitions of topic %s is %d, not %d: name a new topic with --topic", stats.GetTopic().GetName(), has, partitions)
+	}
+	return stats, nil
+}
