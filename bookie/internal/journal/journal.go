@@ -1,0 +1,275 @@
+package journal
+
+import (
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/varve/varve/internal/disk"
+)
+
+// sealAfter is how long the last group may stay without a record that vouches for it.
+// Nothing waits for this timer.
+const sealAfter = 10 * time.Millisecond
+
+var errClosed = errors.New("the journal is closed")
+
+// Ticket stands for a place in the journal's queue. The zero Ticket is always synced.
+type Ticket uint64
+
+// step is queued work: records to write, a roll, or (with neither) just a sync.
+type step struct {
+	records []byte
+	rollTo  Generation
+}
+
+// Journal commits in groups. It has no goroutine: a caller of Sync that finds nobody leading
+// writes and syncs all that is queued, for everyone, which spares each group two hand-offs.
+// After one failure, everything fails.
+type Journal struct {
+	opts Options
+
+	mu       sync.Mutex
+	turn     sync.Cond // a leader has finished
+	queue    []step
+	spare    []step
+	issued   Ticket
+	synced   Ticket
+	leading  bool
+	err      error
+	last     Generation // that of the next record queued
+	needed   Generation // slots of earlier generations are free
+	slots    []*slot
+	sealer   *time.Timer
+	sealSoon bool
+
+	w *writer // the leader's
+}
+
+// Append queues a record: Headroom bytes for the journal to fill in, then a valid entry.
+// The journal uses that memory until the ticket is synced. Records that are adjacent
+// in memory, and in capacity, go out in one write.
+func (j *Journal) Append(record []byte) Ticket {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if n := len(j.queue); n > 0 {
+		if b := j.queue[n-1].records; len(b) < cap(b) && &b[:len(b)+1][len(b)] == &record[0] {
+			j.queue[n-1].records = b[:len(b)+len(record)]
+			j.issued++
+			return j.issued
+		}
+	}
+	return j.enqueue(step{records: record})
+}
+
+// Roll queues the start of a new generation, which exists once the ticket is synced.
+func (j *Journal) Roll() (Generation, Ticket) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.last++
+	return j.last, j.enqueue(step{rollTo: j.last})
+}
+
+// Touch queues a write that holds no entry, to see whether the disk takes it.
+func (j *Journal) Touch() Ticket {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.enqueue(step{})
+}
+
+// Last returns the ticket of the last thing queued.
+func (j *Journal) Last() Ticket {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.issued
+}
+
+func (j *Journal) enqueue(s step) Ticket {
+	j.queue = append(j.queue, s)
+	j.issued++
+	return j.issued
+}
+
+// Sync returns once everything up to the ticket is durable.
+func (j *Journal) Sync(t Ticket) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for j.synced < t {
+		switch {
+		case j.err != nil:
+			return j.err
+		case j.leading:
+			j.turn.Wait()
+		default:
+			j.commit()
+		}
+	}
+	return nil
+}
+
+func (j *Journal) commit() {
+	group, through := j.queue, j.issued
+	j.queue = j.spare[:0]
+	j.lead(func() error { return j.writeGroup(group) })
+	j.spare = group
+	if j.err != nil {
+		return
+	}
+	j.synced = through
+	if !j.sealSoon {
+		j.sealSoon = true
+		j.sealer.Reset(sealAfter)
+	}
+}
+
+// lead runs work with the writer to itself, and without the lock.
+func (j *Journal) lead(work func() error) {
+	j.leading = true
+	j.mu.Unlock()
+	err := work()
+	if err != nil {
+		err = fmt.Errorf("cannot write the journal in %s: %w", j.opts.Dir, err)
+		j.opts.Failed(err)
+	}
+	j.mu.Lock()
+	j.leading, j.err = false, err
+	j.turn.Broadcast()
+}
+
+func (j *Journal) writeGroup(group []step) error {
+	for _, s := range group {
+		var err error
+		switch {
+		case s.rollTo != 0:
+			err = j.roll(s.rollTo)
+		case s.records != nil:
+			err = j.w.write(s.records)
+		default:
+			err = j.w.mark(sealLength)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return j.w.sync()
+}
+
+// seal lets replay tell damage in the last group from a torn write. It needs no sync:
+// until it reaches the disk, things are only as they would be without it.
+func (j *Journal) seal() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.sealSoon = false
+	if !j.leading && j.err == nil {
+		j.lead(func() error { return j.w.mark(sealLength) })
+	}
+}
+
+// roll makes the next generation exist before the current one says so, and that before it holds anything.
+func (j *Journal) roll(to Generation) error {
+	old := j.w
+	if err := old.sync(); err != nil {
+		return err
+	}
+	if err := j.begin(to); err != nil {
+		return err
+	}
+	err := old.mark(endLength)
+	if err == nil {
+		err = old.sync()
+	}
+	return errors.Join(err, old.file.Close())
+}
+
+func (j *Journal) begin(g Generation) error {
+	s, isNew := j.takeSlot(fileHeader{generation: g, salt: rand.Uint32(), owner: j.opts.owner()}) //nolint:gosec // seeded by the system, and never shown
+	file, err := j.opts.FS.OpenReadWrite(s.path, disk.Category)
+	if err != nil {
+		return err
+	}
+	w := &writer{slot: s, file: file, fullSize: fileHeaderSize + j.opts.GenerationSize + Headroom}
+	if err = w.begin(); err == nil && isNew {
+		err = disk.SyncDir(j.opts.FS, j.opts.Dir)
+	}
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	j.w = w
+	return nil
+}
+
+func (j *Journal) takeSlot(h fileHeader) (s *slot, isNew bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if i := slices.IndexFunc(j.slots, j.isFree); i >= 0 {
+		j.slots[i].header = h
+		return j.slots[i], false
+	}
+	for n := 0; ; n++ {
+		path := filepath.Join(j.opts.Dir, fmt.Sprintf("%d%s", n, suffix))
+		if !slices.ContainsFunc(j.slots, func(s *slot) bool { return s.path == path }) {
+			s = &slot{path: path, header: h}
+			j.slots = append(j.slots, s)
+			return s, true
+		}
+	}
+}
+
+func (j *Journal) isFree(s *slot) bool { return s.header.generation < max(j.needed, 1) }
+
+// Release says that a durable checkpoint has made the generations before g needless.
+func (j *Journal) Release(g Generation) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.needed = g
+}
+
+// Trim removes the files that a burst has left, but for one spare.
+func (j *Journal) Trim() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.leading || j.err != nil {
+		return
+	}
+	var surplus []*slot
+	for _, s := range j.slots {
+		if j.isFree(s) {
+			surplus = append(surplus, s)
+		}
+	}
+	if len(surplus) < 2 {
+		return
+	}
+	s := surplus[len(surplus)-1]
+	j.slots = slices.DeleteFunc(j.slots, func(other *slot) bool { return other == s })
+	j.lead(func() error { return j.opts.FS.Remove(s.path) })
+}
+
+// Size returns the size of the journal's files.
+func (j *Journal) Size() (bytes int64) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for _, s := range j.slots {
+		bytes += s.size.Load()
+	}
+	return bytes
+}
+
+// Close drops whatever is queued and not synced.
+func (j *Journal) Close() error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	for j.leading {
+		j.turn.Wait()
+	}
+	j.sealer.Stop()
+	j.err = errClosed
+	if j.w == nil {
+		return nil
+	}
+	return j.w.file.Close()
+}

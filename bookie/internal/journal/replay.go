@@ -1,0 +1,160 @@
+package journal
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/varve/varve/bookie/internal/offheap"
+	"github.com/varve/varve/internal/disk"
+	"github.com/varve/varve/internal/entry"
+)
+
+const (
+	suffix = ".journal"
+	// After damage, generations jump so far that no lost file can come back and pass for a current one.
+	damageGap = 1 << 20
+	readStep  = 64 << 10
+)
+
+// Options describe a journal.
+type Options struct {
+	FS     disk.FS
+	Dir    string
+	Bookie string
+	// GenerationSize is how many bytes of records the caller usually appends before it rolls.
+	GenerationSize int
+	// Failed is told of the first write or sync that fails.
+	Failed func(error)
+}
+
+func (o Options) owner() uint32 { return crc32.Checksum([]byte(o.Bookie), castagnoli) }
+
+// Open looks at the journal's files, and changes nothing. Call Replay and Start next.
+func Open(opts Options) (*Journal, error) {
+	names, err := opts.FS.List(opts.Dir)
+	if err != nil {
+		return nil, err
+	}
+	j := &Journal{opts: opts}
+	j.turn.L = &j.mu
+	for _, name := range names {
+		if !strings.HasSuffix(name, suffix) {
+			continue
+		}
+		s, err := inspect(opts, filepath.Join(opts.Dir, name))
+		if err != nil {
+			return nil, fmt.Errorf("cannot use %s: %w", filepath.Join(opts.Dir, name), err)
+		}
+		j.slots = append(j.slots, s)
+		j.last = max(j.last, s.header.generation)
+	}
+	slices.SortFunc(j.slots, func(a, b *slot) int { return cmp.Compare(a.header.generation, b.header.generation) })
+	j.sealer = time.AfterFunc(time.Hour, j.seal)
+	j.sealer.Stop()
+	return j, nil
+}
+
+func inspect(opts Options, path string) (*slot, error) {
+	info, err := opts.FS.Stat(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &slot{path: path}
+	s.size.Store(info.Size())
+	b, err := disk.ReadFile(opts.FS, path, fileHeaderSize)
+	if err == nil {
+		s.header, err = decodeFileHeader(b)
+	}
+	switch {
+	case errors.Is(err, errBadHeader) || errors.Is(err, syscall.EIO):
+		return s, nil
+	case err == nil && s.header.owner != opts.owner():
+		return nil, errors.New("it belongs to another bookie: give --journal this bookie's own journal folder")
+	}
+	return s, err
+}
+
+// Replay passes on the entries of each generation from the given one, valid only during the call.
+// It returns a description of each place where synced entries may have been lost. From generation 0
+// it replays whatever is there, and its findings mean nothing.
+func (j *Journal) Replay(from Generation, apply func([]entry.Entry) error) (damage []string, err error) {
+	j.needed = from
+	expected := from // the generation known to exist next, or 0
+	for _, s := range j.slots {
+		if j.isFree(s) {
+			continue
+		}
+		g := s.header.generation
+		if expected != 0 && g != expected {
+			damage = append(damage, fmt.Sprintf("generation %d is missing", expected))
+		}
+		c, err := j.replayFile(s, apply)
+		switch {
+		case err != nil:
+			return nil, err
+		case c.lostAt != 0:
+			damage = append(damage, fmt.Sprintf("%s is damaged at offset %d", s.path, c.lostAt))
+		case c.cut && g == expected:
+			damage = append(damage, s.path+" is cut short")
+		case len(c.entries) > 0 && expected == 0:
+			damage = append(damage, fmt.Sprintf("the generation before %d has lost its end", g))
+		}
+		if expected = 0; c.ended {
+			expected = g + 1
+		}
+	}
+	if expected != 0 {
+		damage = append(damage, fmt.Sprintf("generation %d is missing", expected))
+	}
+	if j.last = max(j.last, from); len(damage) > 0 {
+		j.last += damageGap
+	}
+	return damage, nil
+}
+
+func (j *Journal) replayFile(s *slot, apply func([]entry.Entry) error) (contents, error) {
+	file, err := j.opts.FS.Open(s.path)
+	if err != nil {
+		return contents{}, err
+	}
+	defer file.Close()
+	b, err := offheap.Alloc(int(s.size.Load()))
+	if err != nil {
+		return contents{}, err
+	}
+	defer offheap.Free(b)
+	unreadable := 0
+	for at := 0; at < len(b); at += readStep {
+		_, err := file.ReadAt(b[at:min(at+readStep, len(b))], int64(at))
+		if errors.Is(err, syscall.EIO) {
+			unreadable = max(at, fileHeaderSize)
+		} else if err != nil && !errors.Is(err, io.EOF) {
+			return contents{}, err
+		}
+	}
+	c := s.header.parse(b)
+	c.lostAt = cmp.Or(c.lostAt, unreadable)
+	if len(c.entries) == 0 {
+		return c, nil
+	}
+	return c, apply(c.entries)
+}
+
+// Start begins a new generation. Whatever Replay found must be recorded durably before, since
+// the evidence may be overwritten, and a checkpoint must name the new generation before any Append.
+func (j *Journal) Start() (Generation, error) {
+	// A process that died may have left files whose names are not durable yet.
+	if err := disk.SyncDir(j.opts.FS, j.opts.Dir); err != nil {
+		return 0, err
+	}
+	j.last++
+	return j.last, j.begin(j.last)
+}

@@ -1,0 +1,169 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+
+	"github.com/varve/varve/bookie/internal/entrylog"
+	"github.com/varve/varve/bookie/internal/index"
+	"github.com/varve/varve/internal/entry"
+)
+
+const (
+	// A log is compacted once one part in this many is garbage.
+	garbageAtLeisure = 3
+	garbageInNeed    = 20
+
+	compactStep = 512 << 10 // read at once
+	compactTurn = 4 << 20   // moved before checkpoints get a turn
+)
+
+// Ledgers returns the ledgers that have entries in the entry logs, ascending.
+func (s *Store) Ledgers() (ledgers []int64, err error) {
+	err = s.withIndex(func(x *index.Index) (err error) {
+		ledgers, err = x.Ledgers()
+		return err
+	})
+	return ledgers, err
+}
+
+// Highest returns the highest ledger that the store has held since it was opened, or 0.
+func (s *Store) Highest() int64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.highest
+}
+
+// Drop durably forgets the entries of some ledgers that are in the entry logs. Entries in the
+// write cache stay, just as they would in a replay, and reach the logs with the next checkpoint.
+func (s *Store) Drop(ledgers []int64) error {
+	return s.write(func() error {
+		return s.index.Update(func(c *index.Change) error {
+			for _, ledger := range ledgers {
+				if err := c.DropLedger(ledger); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+	})
+}
+
+// Compact removes the entry logs in which nothing is live, and empties the one with the least
+// to move among those that are worth it. It reports whether another call has more to do.
+func (s *Store) Compact(ctx context.Context) (more bool, err error) {
+	var victim entrylog.ID
+	err = s.write(func() error {
+		if victim = s.chooseVictim(); s.log != nil && s.log.ID() == victim {
+			if err := s.closeLog(); err != nil {
+				return err
+			}
+		}
+		return s.removeEmptyLogs()
+	})
+	if err != nil || victim == 0 {
+		return false, err
+	}
+	for at, done := new(index.Cursor), false; !done; {
+		var unreadable error
+		err := s.write(func() error {
+			done, err = s.moveSome(victim, at)
+			if failure, ok := errors.AsType[readFailure](err); ok {
+				unreadable = failure.error
+				return s.closeLog() // it ends in entries that were not committed
+			}
+			return err
+		})
+		if err := cmp.Or(err, unreadable, ctx.Err()); err != nil {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+// readFailure is an error that is no reason to stop the store.
+type readFailure struct{ error }
+
+func (s *Store) chooseVictim() (victim entrylog.ID) {
+	s.mu.Lock()
+	available, worth := s.space.available-s.cache.bytes, int64(garbageAtLeisure)
+	if s.roomLeft() < s.space.reserve {
+		worth = garbageInNeed
+	}
+	s.mu.Unlock()
+	least := available - s.sizes.log/4 // some is left for the index
+	for id, u := range s.index.Logs() {
+		if garbage := u.Size - entrylog.HeaderSize - u.Live; u.Live > 0 && u.Live < least && garbage*worth >= u.Size {
+			victim, least = id, u.Live
+		}
+	}
+	return victim
+}
+
+// removeEmptyLogs removes the files first: one that the index had forgotten would be salvaged.
+func (s *Store) removeEmptyLogs() error {
+	logs := s.index.Logs()
+	maps.DeleteFunc(logs, func(_ entrylog.ID, u index.Usage) bool { return u.Live > 0 })
+	if len(logs) == 0 {
+		return nil
+	}
+	ids := slices.Collect(maps.Keys(logs))
+	if s.log != nil && slices.Contains(ids, s.log.ID()) {
+		if err := s.closeLog(); err != nil {
+			return err
+		}
+	}
+	if err := s.logs.Remove(ids); err != nil {
+		return err
+	}
+	return s.index.Update(func(c *index.Change) (err error) {
+		for _, id := range ids {
+			err = errors.Join(err, c.DropLog(id))
+		}
+		return err
+	})
+}
+
+// moveSome appends some of a log's live entries to the current log, as a checkpoint would.
+func (s *Store) moveSome(victim entrylog.ID, at *index.Cursor) (done bool, err error) {
+	marked := 0
+	err = s.index.Update(func(c *index.Change) error {
+		for moved := 0; moved < min(compactTurn, s.sizes.table); {
+			ledger, locs, err := s.index.NextInLog(victim, at, compactStep)
+			if done = len(locs) == 0; done || err != nil {
+				return cmp.Or(err, s.syncLog(c))
+			}
+			size, damaged, err := s.move(c, ledger, locs)
+			if err != nil {
+				return err
+			}
+			moved, marked = moved+size, marked+damaged
+		}
+		return s.syncLog(c)
+	})
+	if marked > 0 {
+		s.noteDamage()
+	}
+	return done, err
+}
+
+func (s *Store) move(c *index.Change, ledger int64, locs []index.Location) (size, marked int, err error) {
+	candidates, damaged, buf, err := s.loadAll(ledger, locs)
+	defer buf.release()
+	if err != nil {
+		return 0, 0, readFailure{err}
+	}
+	for _, found := range candidates {
+		if found.data == nil {
+			continue
+		}
+		if err := s.appendOne(c, entry.Entry(found.data)); err != nil {
+			return 0, 0, err
+		}
+	}
+	marked, err = s.markDamaged(c, ledger, damaged)
+	return len(buf.bytes), marked, err
+}

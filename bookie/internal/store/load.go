@@ -1,0 +1,80 @@
+package store
+
+import (
+	"math/bits"
+	"sync"
+
+	"github.com/varve/varve/bookie/internal/entrylog"
+	"github.com/varve/varve/bookie/internal/index"
+	"github.com/varve/varve/internal/entry"
+)
+
+// buffers holds buffers for reading, by the power of two of their capacity.
+var buffers [bits.UintSize]sync.Pool
+
+type buffer struct{ bytes []byte }
+
+func borrow(size int) *buffer {
+	class := bits.Len(uint(size - 1))
+	if b, ok := buffers[class].Get().(*buffer); ok {
+		b.bytes = b.bytes[:size]
+		return b
+	}
+	return &buffer{bytes: make([]byte, size, 1<<class)}
+}
+
+func (b *buffer) release() {
+	if b != nil {
+		buffers[bits.Len(uint(cap(b.bytes)-1))].Put(b)
+	}
+}
+
+// load reads into buf those candidates that are in entry logs, one read for each run,
+// and checks them. It returns the locations that do not hold what they should.
+func (s *Store) load(ledger int64, candidates []candidate, buf []byte) (damaged []index.Location, err error) {
+	for len(candidates) > 0 {
+		if candidates[0].Log == 0 {
+			candidates = candidates[1:]
+			continue
+		}
+		n, size := 1, candidates[0].Size
+		for ; n < len(candidates) && candidates[n].Follows(candidates[n-1].Location); n++ {
+			size += candidates[n].Size
+		}
+		runErr := s.logs.ReadAt(candidates[0].Log, buf[:size], candidates[0].Offset)
+		for i, c := range candidates[:n] {
+			data, err := buf[:c.Size], runErr
+			buf = buf[c.Size:]
+			if entrylog.IsLoss(err) && n > 1 {
+				err = s.logs.ReadAt(c.Log, data, c.Offset) // the loss may be of part of the run only
+			}
+			switch {
+			case err == nil && isEntry(data, ledger, c.ID):
+				candidates[i].data = data
+			case err == nil || entrylog.IsLoss(err):
+				damaged = append(damaged, c.Location)
+			default:
+				return nil, err
+			}
+		}
+		candidates = candidates[n:]
+	}
+	return damaged, nil
+}
+
+func isEntry(data []byte, ledger, id int64) bool {
+	e, err := entry.Parse(data)
+	return err == nil && e.Ledger() == ledger && e.ID() == id
+}
+
+// loadAll is load for entries that are all in logs. The caller releases the buffer, also after an error.
+func (s *Store) loadAll(ledger int64, locs []index.Location) ([]candidate, []index.Location, *buffer, error) {
+	candidates, size := make([]candidate, len(locs)), 0
+	for i, l := range locs {
+		candidates[i].Location = l
+		size += l.Size
+	}
+	buf := borrow(size)
+	damaged, err := s.load(ledger, candidates, buf.bytes)
+	return candidates, damaged, buf, err
+}

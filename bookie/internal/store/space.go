@@ -1,0 +1,92 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"math"
+)
+
+// ErrReadOnly says that the store takes nothing until there is more room.
+var ErrReadOnly = errors.New("the bookie is read-only, for its disk is nearly full: " +
+	"free some space, raise --disk-limit or add a bookie")
+
+// space is the disk as last measured. Store.mu guards it.
+type space struct {
+	used      int64
+	available int64 // on the file system
+	free      int64 // that, or less under the limit
+	reserve   int64 // of free: for compaction, recovery and the journal to grow
+	readOnly  bool
+}
+
+// roomLeft returns how many more bytes of entries the store takes.
+func (s *Store) roomLeft() int64 { return s.space.free - s.space.reserve - s.cache.bytes }
+
+// margin is the room that a read-only store waits for, so that it does not flap.
+func (s *Store) margin() int64 { return s.sizes.log / 2 }
+
+func (s *Store) checkSpace(size int64, reserve bool) error {
+	left := s.roomLeft()
+	switch {
+	case reserve && size <= left+s.space.reserve-s.sizes.log/2:
+		return nil
+	case reserve:
+		return fmt.Errorf("%w; even its reserve is spent", ErrReadOnly)
+	case s.space.readOnly:
+		return ErrReadOnly
+	case size <= left:
+		return nil
+	case left >= s.margin():
+		return fmt.Errorf("the bookie has room for %d more bytes, not for an entry of %d: raise --disk-limit or add a bookie", left, size)
+	}
+	s.setReadOnly(true)
+	return ErrReadOnly
+}
+
+// measure needs Store.writing, so that no table is counted both in the cache and on the disk.
+func (s *Store) measure() error {
+	data, err := s.opts.FS.GetDiskUsage(s.opts.Dir)
+	if err != nil {
+		return err
+	}
+	journalDisk, err := s.opts.FS.GetDiskUsage(s.opts.JournalDir)
+	if err != nil {
+		return err
+	}
+	journalSize := s.journal.Size()
+	growth := max(int64(s.sizes.cache+s.sizes.table)-journalSize, 0)
+	now := space{
+		used:      s.index.DiskSize() + journalSize,
+		available: int64(min(data.AvailBytes, math.MaxInt64)),
+		reserve:   2*s.sizes.log + growth,
+	}
+	now.free = now.available
+	if s.opts.DiskLimit > 0 {
+		now.free = min(now.free, s.opts.DiskLimit-now.used)
+	}
+	if journalDisk.AvailBytes < uint64(growth) {
+		now.free = 0
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now.readOnly = s.space.readOnly
+	s.space = now
+	if left := s.roomLeft(); left <= 0 || left >= s.margin() {
+		s.setReadOnly(left <= 0)
+	}
+	return nil
+}
+
+func (s *Store) setReadOnly(readOnly bool) {
+	if readOnly == s.space.readOnly {
+		return
+	}
+	s.space.readOnly = readOnly
+	signal(s.changed)
+	if readOnly {
+		s.opts.Logger.Warn("the disk is nearly full; turning read-only", "used_bytes", s.space.used, "free_bytes", s.space.free)
+	} else {
+		s.opts.Logger.Info("there is room on the disk; taking adds again", "used_bytes", s.space.used, "free_bytes", s.space.free)
+	}
+}
