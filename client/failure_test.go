@@ -219,7 +219,7 @@ func TestReaderFailsAfterWhatItReceived(t *testing.T) {
 	t.Parallel()
 	type stream = varvev1.LogService_ReadServer
 	for fault, then := range map[string]func(stream) error{
-		"no answer":             func(s stream) error { <-s.Context().Done(); return nil },
+		"no answer":             func(s stream) error { <-s.Context().Done(); return s.Context().Err() },
 		"said: store is away":   func(stream) error { return status.Error(codes.Unavailable, "store is away") },
 		"segment is missing":    func(stream) error { return status.Error(codes.DataLoss, "segment is missing") },
 		"unpack message 0:0:1:": func(s stream) error { return s.Send(storedBatch(1, []byte("junk"))) },

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -112,18 +113,25 @@ func (f *feed) stream(addr string) error {
 }
 
 func (f *feed) deliver(batches []*varvev1.StoredBatch) error {
+	r := f.reader
 	var next MessageID
 	for _, b := range batches {
 		next = MessageID{Partition: int(f.request.GetPartition()), Ledger: b.GetLedger(), Entry: b.GetEntry(), Index: int(b.GetFirstIndex())}
+		// Room comes first, or every partition could hold a decompressed batch besides.
+		cost := chunkCost + max(int64(len(b.GetBatch().GetPayload())), int64(b.GetBatch().GetUncompressedSize()))
+		if err := r.room.Acquire(r.ctx, cost); err != nil {
+			return context.Cause(r.ctx)
+		}
 		c, err := unpack(b, next)
-		if err != nil {
-			return f.reader.unreadable(next, err)
-		}
-		if c.left > 0 {
-			if err := f.reader.push(c); err != nil {
-				return err
+		if err != nil || c.left == 0 {
+			r.room.Release(cost)
+			if err != nil {
+				return r.unreadable(next, err)
 			}
+			continue
 		}
+		c.cost = cost
+		r.push(c)
 		next.Index += c.left
 	}
 	if len(batches) > 0 {
@@ -141,11 +149,10 @@ func unpack(b *varvev1.StoredBatch, first MessageID) (chunk, error) {
 	if err != nil {
 		return chunk{}, err
 	}
-	cost := int64(len(payload) + chunkCost)
 	for range first.Index {
 		if _, payload, err = batch.Next(payload); err != nil {
 			return chunk{}, err
 		}
 	}
-	return chunk{payload: payload, id: first, left: end - first.Index, time: time.Unix(0, b.GetTimeUnixNano()).UTC(), cost: cost}, nil
+	return chunk{payload: payload, id: first, left: end - first.Index, time: time.Unix(0, b.GetTimeUnixNano()).UTC()}, nil
 }

@@ -51,6 +51,7 @@ func TestMessageIDRoundTrips(t *testing.T) {
 func TestMessageIDOrder(t *testing.T) {
 	ids := []client.MessageID{{}, {Index: 9}, {Entry: 9}, {Ledger: 9}, {Partition: 1}}
 	for i := 1; i < len(ids); i++ {
-		require.Equal(t, []int{-1, 0, 1}, []int{ids[i-1].Compare(ids[i]), ids[i].Compare(ids[i]), ids[i].Compare(ids[i-1])})
+		same := ids[i]
+		require.Equal(t, []int{-1, 0, 1}, []int{ids[i-1].Compare(ids[i]), same.Compare(ids[i]), ids[i].Compare(ids[i-1])})
 	}
 }

@@ -152,17 +152,13 @@ func (r *Reader) start(ctx context.Context, partitions []int, cfg ReaderConfig) 
 	return nil
 }
 
-// push queues a chunk, waiting for room.
-func (r *Reader) push(c chunk) error {
-	if err := r.room.Acquire(r.ctx, c.cost); err != nil {
-		return context.Cause(r.ctx)
-	}
+// push queues a chunk whose cost has been taken from room.
+func (r *Reader) push(c chunk) {
 	r.mu.Lock()
 	r.chunks.PushBack(c)
 	r.queued += c.left
 	r.mu.Unlock()
 	r.signal()
-	return nil
 }
 
 // retire records that a partition has ended.
