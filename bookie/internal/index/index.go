@@ -6,11 +6,14 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
+	"path/filepath"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/journal"
@@ -62,7 +65,7 @@ func Open(opts Options) (*Index, error) {
 	x := &Index{opts: opts, logs: map[entrylog.ID]Usage{}}
 	var err error
 	x.db, err = pebble.Open(opts.Dir, &pebble.Options{
-		FS:                 opts.FS,
+		FS:                 orderedFS{opts.FS},
 		CacheSize:          opts.CacheSize + 2*memTableSize, // Pebble charges its memtables to the cache
 		MemTableSize:       memTableSize,
 		MaxOpenFiles:       128,
@@ -205,3 +208,16 @@ func (l pebbleLog) Errorf(format string, args ...any) {
 }
 
 func (l pebbleLog) Fatalf(format string, args ...any) { l.x.fail(fmt.Errorf(format, args...)) }
+
+// orderedFS syncs the folder before Pebble creates a marker. Pebble would sync the names of a
+// new manifest and of the marker that points to it together, and a power loss may keep only the marker.
+type orderedFS struct{ disk.FS }
+
+func (o orderedFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if strings.HasPrefix(filepath.Base(path), "marker.manifest.") {
+		if err := disk.SyncDir(o.FS, filepath.Dir(path)); err != nil {
+			return nil, err
+		}
+	}
+	return o.FS.Create(path, category)
+}

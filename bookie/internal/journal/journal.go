@@ -186,7 +186,7 @@ func (j *Journal) roll(to Generation) error {
 }
 
 func (j *Journal) begin(g Generation) error {
-	s, isNew := j.takeSlot(fileHeader{generation: g, salt: rand.Uint32(), owner: j.opts.owner()}) //nolint:gosec // seeded by the system, and never shown
+	s, isNew := j.takeSlot(fileHeader{generation: g, salt: rand.Uint32(), owner: j.opts.owner()})
 	file, err := j.opts.FS.OpenReadWrite(s.path, disk.Category)
 	if err != nil {
 		return err

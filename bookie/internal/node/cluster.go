@@ -51,7 +51,7 @@ func (n *Node) announce(ctx context.Context) (err error) {
 	if _, err := n.cfg.Meta.Commit(ctx, metastore.Txn{}.Put(wire.BookiePrefix+n.id, record)); err != nil {
 		return err
 	}
-	epoch := rand.Uint64()>>1 + 1 //nolint:gosec // no secret
+	epoch := rand.Uint64()>>1 + 1
 	lease := func(s store.Status) *wire.BookieLease {
 		return &wire.BookieLease{
 			Address: n.cfg.Advertise, Rack: n.cfg.Rack,

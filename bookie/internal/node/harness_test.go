@@ -56,7 +56,7 @@ func newRig(tb testing.TB) *rig {
 	tb.Cleanup(etcd.Close)
 	meta := etcd.Connect()
 	tb.Cleanup(func() { require.NoError(tb, meta.Close()) })
-	ctx, cancel := context.WithTimeout(tb.Context(), 5*time.Minute)
+	ctx, cancel := context.WithCancel(tb.Context())
 	tb.Cleanup(cancel)
 	dir := tb.TempDir()
 	r := &rig{TB: tb, ctx: ctx, etcd: etcd, meta: meta, config: Config{

@@ -67,25 +67,14 @@ func (s *Store) Compact(ctx context.Context) (more bool, err error) {
 	if err != nil || victim == 0 {
 		return false, err
 	}
-	for at, done := new(index.Cursor), false; !done; {
-		var unreadable error
-		err := s.write(func() error {
-			done, err = s.moveSome(victim, at)
-			if failure, ok := errors.AsType[readFailure](err); ok {
-				unreadable = failure.error
-				return s.closeLog() // it ends in entries that were not committed
-			}
-			return err
-		})
-		if err := cmp.Or(err, unreadable, ctx.Err()); err != nil {
+	m := &move{Store: s, from: victim}
+	for !m.done {
+		if err := cmp.Or(s.write(m.takeTurn), m.unreadable, ctx.Err()); err != nil {
 			return false, err
 		}
 	}
-	return true, nil
+	return m.moved > 0, nil
 }
-
-// readFailure is an error that is no reason to stop the store.
-type readFailure struct{ error }
 
 func (s *Store) chooseVictim() (victim entrylog.ID) {
 	s.mu.Lock()
@@ -127,43 +116,53 @@ func (s *Store) removeEmptyLogs() error {
 	})
 }
 
-// moveSome appends some of a log's live entries to the current log, as a checkpoint would.
-func (s *Store) moveSome(victim entrylog.ID, at *index.Cursor) (done bool, err error) {
-	marked := 0
-	err = s.index.Update(func(c *index.Change) error {
-		for moved := 0; moved < min(compactTurn, s.sizes.table); {
-			ledger, locs, err := s.index.NextInLog(victim, at, compactStep)
-			if done = len(locs) == 0; done || err != nil {
-				return cmp.Or(err, s.syncLog(c))
-			}
-			size, damaged, err := s.move(c, ledger, locs)
-			if err != nil {
-				return err
-			}
-			moved, marked = moved+size, marked+damaged
-		}
-		return s.syncLog(c)
-	})
-	if marked > 0 {
-		s.noteDamage()
-	}
-	return done, err
+// move appends the live entries of a log to the current one, just as a checkpoint would.
+type move struct {
+	*Store
+	from       entrylog.ID
+	at         index.Cursor
+	moved      int // bytes
+	marked     int // entries found damaged
+	unreadable error
+	done       bool
 }
 
-func (s *Store) move(c *index.Change, ledger int64, locs []index.Location) (size, marked int, err error) {
-	candidates, damaged, buf, err := s.loadAll(ledger, locs)
+func (m *move) takeTurn() error {
+	goal, marked := m.moved+min(compactTurn, m.sizes.table), m.marked
+	err := m.index.Update(func(c *index.Change) error {
+		for !m.done && m.moved < goal {
+			if err := m.step(c); err != nil {
+				return err
+			}
+		}
+		return m.syncLog(c)
+	})
+	if m.marked > marked {
+		m.noteDamage()
+	}
+	return err
+}
+
+func (m *move) step(c *index.Change) error {
+	ledger, locs, err := m.index.NextInLog(m.from, &m.at, compactStep)
+	if m.done = len(locs) == 0; m.done {
+		return err
+	}
+	candidates, damaged, buf, err := m.loadAll(ledger, locs)
 	defer buf.release()
 	if err != nil {
-		return 0, 0, readFailure{err}
+		m.done, m.unreadable = true, err // no reason to stop the store
+		return nil
 	}
 	for _, found := range candidates {
 		if found.data == nil {
 			continue
 		}
-		if err := s.appendOne(c, entry.Entry(found.data)); err != nil {
-			return 0, 0, err
+		if err := m.appendOne(c, entry.Entry(found.data)); err != nil {
+			return err
 		}
 	}
-	marked, err = s.markDamaged(c, ledger, damaged)
-	return len(buf.bytes), marked, err
+	marked, err := m.markDamaged(c, ledger, damaged)
+	m.moved, m.marked = m.moved+len(buf.bytes), m.marked+marked
+	return err
 }

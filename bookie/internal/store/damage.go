@@ -82,7 +82,7 @@ func (s *Store) Scrub(ctx context.Context, pace func(ctx context.Context, bytes 
 	}
 	// A random start, so that a bookie that is often restarted still gets to every log.
 	ids := slices.Sorted(maps.Keys(logs))
-	start := rand.IntN(len(ids)) //nolint:gosec // no secret
+	start := rand.IntN(len(ids))
 	ids = slices.Concat(ids[start:], ids[:start])
 
 	// Files that are missing or cut short come first, at full speed.

@@ -117,7 +117,7 @@ func (s *Store) read(ctx context.Context, a *Answer, ledger, first int64, sel *s
 		sel.merge()
 	}
 	for i, c := range sel.candidates {
-		if _, err := entry.Parse(c.data); c.data != nil && err != nil {
+		if c.data != nil && !isEntry(c.data, ledger, c.ID) {
 			sel.candidates[i].data = nil
 		}
 	}

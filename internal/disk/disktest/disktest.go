@@ -14,7 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 )
 
-// ErrDropSync, when a hook returns it, makes a sync do nothing and report success.
+// ErrDropSync makes a sync do nothing and report success, when a hook returns it.
 var ErrDropSync = errors.New("drop this sync")
 
 // Disk is a file system in memory.
