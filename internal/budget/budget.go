@@ -4,7 +4,6 @@ package budget
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
@@ -16,39 +15,35 @@ const (
 	Min     = 128 << 20
 )
 
-// Shares are sizes in bytes. They add up to at most five eighths of the budget: the rest
-// is for the runtime, etcd, socket buffers and garbage not yet collected.
-type Shares struct {
+// Usable returns how much of a budget queues and caches may hold. The rest is for the
+// runtime, etcd, socket buffers and garbage not yet collected.
+func Usable(total int64) int64 { return total / 8 * 5 }
+
+// Split divides what is usable of a budget between a process's broker and its bookies.
+func Split(total int64, hasBroker, hasBookies bool) (broker, bookies int64) {
+	switch usable := Usable(total); {
+	case !hasBookies:
+		return usable, 0
+	case !hasBroker:
+		return 0, usable
+	default:
+		return usable - usable/3, usable / 3
+	}
+}
+
+// BrokerShares are the sizes of a broker's shares.
+type BrokerShares struct {
 	Publish    int64 // entries between a producer's socket and the bookies' syncs
 	TailCache  int64
 	Read       int64 // entries between a tier and a reader's socket
 	ColdCache  int64 // blocks fetched from stores
-	Background int64 // recovery, offload and repair
-	Bookie     int64 // for all bookies of the process together
+	Background int64 // uploads
 }
 
-// Split divides a budget among the roles that a process runs.
-func Split(total int64, broker, bookie bool) (Shares, error) {
-	if total < Min {
-		return Shares{}, fmt.Errorf("a memory budget of %d bytes is too small: give --memory 128MiB or more", total)
-	}
-	var s Shares
-	left := total / 8 * 5
-	if bookie {
-		s.Bookie = left
-		if broker {
-			s.Bookie = left / 3
-		}
-		left -= s.Bookie
-	}
-	if broker {
-		s.Publish = left / 16 * 3
-		s.TailCache = left / 16 * 5
-		s.Read = left / 16 * 3
-		s.ColdCache = left / 16 * 3
-		s.Background = left / 16 * 2
-	}
-	return s, nil
+// ForBroker divides a broker's memory.
+func ForBroker(memory int64) BrokerShares {
+	unit := memory / 16
+	return BrokerShares{Publish: 3 * unit, TailCache: 5 * unit, Read: 3 * unit, ColdCache: 3 * unit, Background: 2 * unit}
 }
 
 // Share hands out bytes, first come first served. A request larger than the whole

@@ -9,14 +9,12 @@ import (
 
 func TestSharesStayWithinTheBudget(t *testing.T) {
 	for _, roles := range [][2]bool{{true, true}, {true, false}, {false, true}} {
-		s, err := Split(Default, roles[0], roles[1])
-		require.NoError(t, err)
-		require.InDelta(t, Default/8*5, s.Publish+s.TailCache+s.Read+s.ColdCache+s.Background+s.Bookie, 16)
+		broker, bookies := Split(Default, roles[0], roles[1])
+		s := ForBroker(broker)
+		require.InDelta(t, 640<<20, s.Publish+s.TailCache+s.Read+s.ColdCache+s.Background+bookies, 16)
 		require.Equal(t, roles[0], s.Publish > 0)
-		require.Equal(t, roles[1], s.Bookie > 0)
+		require.Equal(t, roles[1], bookies > 0)
 	}
-	_, err := Split(Min-1, true, true)
-	require.ErrorContains(t, err, "--memory 128MiB")
 }
 
 func TestOversizedRequestFitsAlone(t *testing.T) {

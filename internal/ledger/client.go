@@ -6,10 +6,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/semaphore"
+	"golang.org/x/time/rate"
 
 	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
@@ -36,6 +40,13 @@ type Client struct {
 	recoveries *semaphore.Weighted
 	counter    counter
 
+	absences    absences
+	repairDelay time.Duration
+	dispensable func(context.Context, Ledger) bool
+	findings    findings
+	repairPace  *rate.Limiter
+	repaired    atomic.Int64
+
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -44,10 +55,23 @@ type Client struct {
 	links map[string]*link
 }
 
+// Config describes a client. All fields are required.
+type Config struct {
+	Meta *metastore.Store
+	// RepairDelay is how long a bookie may be away before it counts as lost.
+	RepairDelay time.Duration
+	// Dispensable reports whether a closed ledger is safe elsewhere, so that repair may delete it where it cannot copy it.
+	Dispensable func(context.Context, Ledger) bool
+	Logger      *slog.Logger
+}
+
 // NewClient returns a client that knows the bookies now registered.
-func NewClient(ctx context.Context, meta *metastore.Store, log *slog.Logger) (*Client, error) {
+func NewClient(ctx context.Context, cfg Config) (*Client, error) {
+	meta := cfg.Meta
 	c := &Client{
-		meta: meta, log: log, links: map[string]*link{},
+		meta: meta, log: cfg.Logger, links: map[string]*link{}, repairDelay: cfg.RepairDelay, dispensable: cfg.Dispensable,
+		repairPace: rate.NewLimiter(repairRate, 2*transferBytes), findings: findings{turn: semaphore.NewWeighted(1), seed: maphash.MakeSeed()},
+		absences:   absences{started: time.Now(), since: map[string]time.Time{}},
 		recoveries: semaphore.NewWeighted(concurrentRecoveries), counter: counter{turn: semaphore.NewWeighted(1)},
 	}
 	var err error
@@ -59,6 +83,7 @@ func NewClient(ctx context.Context, meta *metastore.Store, log *slog.Logger) (*C
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
+	c.running.Go(c.trackAbsences)
 	return c, nil
 }
 
@@ -75,7 +100,7 @@ func (c *Client) Close() {
 // link returns the link to a bookie, at the address where it last registered. A link
 // that works is kept when its bookie's lease runs out, since that may be etcd's fault.
 func (c *Client) link(bookie string) (*link, error) {
-	addr := c.leases.View().Records[bookie].Value.GetAddress()
+	addr := c.lease(bookie).GetAddress()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	l := c.links[bookie]
@@ -95,7 +120,7 @@ func (c *Client) link(bookie string) (*link, error) {
 	}
 	c.links[bookie] = l
 	c.running.Go(func() {
-		l.run(func() bool { return c.leases.View().Records[bookie].Value.GetAddress() == addr })
+		l.run(func() bool { return c.lease(bookie).GetAddress() == addr })
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		if c.links[bookie] == l {
@@ -111,7 +136,7 @@ func (c *Client) takesAdds(bookie string) error {
 	if err != nil {
 		return err
 	}
-	if c.leases.View().Records[bookie].Value.GetReadOnly() {
+	if c.lease(bookie).GetReadOnly() {
 		return l.blame(errors.New("it is read-only for lack of disk space"))
 	}
 	return l.fault()

@@ -18,12 +18,30 @@ type candidate struct {
 	free int64
 }
 
-// pick is the cluster's quorum.Picker.
+// pick is the quorum.Picker of repair. It leaves draining bookies out.
 func (c *Client) pick(e quorum.Ensemble, seat int, avoid []string) string {
-	leases, drains := c.leases.View().Records, c.drains.View().Records
+	return c.pickAmong(e, seat, func(id string) bool { return !c.draining(id) && !slices.Contains(avoid, id) })
+}
+
+// writePicker returns the quorum.Picker for new entries. It takes a draining bookie
+// where they would otherwise get fewer than W copies: a drain never costs durability.
+func (c *Client) writePicker(q quorum.Quorum) quorum.Picker {
+	return func(e quorum.Ensemble, seat int, avoid []string) string {
+		usable := func(id string) bool { return id != quorum.Vacant && !slices.Contains(avoid, id) }
+		if spare := c.pick(e, seat, avoid); spare != quorum.Vacant || len(slices.DeleteFunc(slices.Clone(e), not(usable))) >= q.W {
+			return spare
+		}
+		return c.pickAmong(e, seat, usable)
+	}
+}
+
+func not(f func(string) bool) func(string) bool { return func(s string) bool { return !f(s) } }
+
+func (c *Client) pickAmong(e quorum.Ensemble, seat int, allowed func(string) bool) string {
+	leases := c.leases.View().Records
 	var candidates []candidate
 	for id, lease := range leases {
-		if _, draining := drains[id]; !draining && !slices.Contains(e, id) && !slices.Contains(avoid, id) && c.takesAdds(id) == nil {
+		if allowed(id) && !slices.Contains(e, id) && c.takesAdds(id) == nil {
 			candidates = append(candidates, candidate{id: id, rack: lease.Value.GetRack(), free: lease.Value.GetFreeBytes()})
 		}
 	}
@@ -66,7 +84,7 @@ func choose(candidates []candidate, racks []string, seat int, random func() floa
 
 // newEnsemble seats a new ledger. With fewer than E bookies it is narrower, and with fewer than W it has vacant seats.
 func (c *Client) newEnsemble(q quorum.Quorum) (quorum.Ensemble, error) {
-	ensemble, writable := q.Reshape(make(quorum.Ensemble, q.E), nil, c.pick)
+	ensemble, writable := q.Reshape(make(quorum.Ensemble, q.E), nil, c.writePicker(q))
 	if writable {
 		return ensemble, nil
 	}
@@ -74,8 +92,6 @@ func (c *Client) newEnsemble(q quorum.Quorum) (quorum.Ensemble, error) {
 	for _, id := range slices.Sorted(maps.Keys(c.leases.View().Records)) {
 		if err := c.takesAdds(id); err != nil {
 			causes = append(causes, "; "+err.Error())
-		} else if _, draining := c.drains.View().Records[id]; draining {
-			causes = append(causes, "; bookie "+id+" is drained")
 		}
 	}
 	seated := Ledger{Fragments: quorum.Fragments{{Ensemble: ensemble}}}.Bookies()

@@ -11,6 +11,9 @@ import (
 	"github.com/varve/varve/metastore"
 )
 
+// MaxEntries is the most entries in a ledger.
+const MaxEntries = 1 << 20
+
 // Ledger is a ledger's record in etcd, as it was at one revision.
 type Ledger struct {
 	ID        int64

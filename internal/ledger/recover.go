@@ -82,7 +82,7 @@ func (c *Client) findEnd(ctx context.Context, l Ledger, acceptLoss bool) (_ Ledg
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	a := &attempt{
-		client: c, ledger: l.ID, machine: quorum.NewRecovery(l.Quorum, l.Fragments, c.pick),
+		client: c, ledger: l.ID, machine: quorum.NewRecovery(l.Quorum, l.Fragments, c.writePicker(l.Quorum)),
 		events: make(chan func()), backlog: map[string]int{}, faults: map[string]fault{},
 	}
 	for {

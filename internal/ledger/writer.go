@@ -25,6 +25,8 @@ const (
 	retryBookieAfter = 500 * time.Millisecond
 	// quorumPatience is how long entries wait for A bookies before the writer gives up.
 	quorumPatience = 3 * time.Second
+	// youngLedger keeps a bookie that fails again and again from causing a flood of short ledgers.
+	youngLedger = time.Second
 )
 
 var errAbandoned = errors.New("the ledger's writer was stopped")
@@ -34,9 +36,11 @@ var errAbandoned = errors.New("the ledger's writer was stopped")
 // Once it has failed it acknowledges nothing more. Entries past Confirmed may then
 // have been stored or not, and only recovery can tell.
 type Writer struct {
-	client *Client
-	spec   Spec
-	id     int64
+	client   *Client
+	spec     Spec
+	id       int64
+	created  metastore.Revision
+	openedAt time.Time
 
 	mu       sync.Mutex
 	ledger   Ledger
@@ -44,6 +48,7 @@ type Writer struct {
 	held     deque.Deque[*heldEntry] // the machine's pending entries
 	unfreed  int                     // entries that this writer or a link still holds
 	faults   map[string]fault        // the bookies that the machine has as down
+	epochs   map[string]uint64       // each member's holdings epoch when it was seated; 0 once it has missed an entry
 	mending  *time.Timer
 	stuckFor time.Duration // how long there has been no quorum since the last acknowledgement
 	closing  bool
@@ -67,7 +72,44 @@ type fault struct {
 }
 
 func newWriter(c *Client, l Ledger, spec Spec) *Writer {
-	return &Writer{client: c, spec: spec, id: l.ID, ledger: l, machine: quorum.NewWriter(l.Quorum, l.Fragments, -1), faults: map[string]fault{}}
+	w := &Writer{
+		client: c, spec: spec, id: l.ID, created: l.Revision, openedAt: time.Now(),
+		machine: quorum.NewWriter(l.Quorum, l.Fragments, -1), faults: map[string]fault{}, epochs: map[string]uint64{},
+	}
+	w.adopt(l)
+	return w
+}
+
+func (w *Writer) adopt(l Ledger) {
+	w.ledger = l
+	for _, bookie := range l.Bookies() {
+		if _, seated := w.epochs[bookie]; !seated {
+			w.epochs[bookie] = w.client.lease(bookie).GetHoldingsEpoch()
+		}
+	}
+}
+
+// CreatedAt returns the revision of the transaction that created the ledger.
+func (w *Writer) CreatedAt() metastore.Revision { return w.created }
+
+// WantsRepair reports whether the ledger may be short of copies that repair, which
+// leaves open ledgers alone, could make now: a member that missed entries or found
+// damage is well again, or there is a bookie to take over from one that is leaving.
+func (w *Writer) WantsRepair() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	c := w.client
+	if time.Since(w.openedAt) < youngLedger {
+		return false
+	}
+	for bookie, epoch := range w.epochs {
+		if lease := c.lease(bookie); lease != nil && lease.GetHoldingsEpoch() != epoch && c.takesAdds(bookie) == nil {
+			return true
+		}
+	}
+	return slices.ContainsFunc(w.ledger.Fragments, func(f quorum.Fragment) bool {
+		return !slices.Equal(f.Ensemble, successor(w.ledger.Quorum, f.Ensemble, c.leaving, c.pick))
+	})
 }
 
 // ID returns the ledger's id.
@@ -97,8 +139,9 @@ func (w *Writer) Add(e entry.Entry, release func()) {
 }
 
 // Close waits for the entries in flight, then closes the ledger in one transaction with
-// txn, which must extend the guard. No Add may follow. After an error the ledger needs recovery.
-func (w *Writer) Close(ctx context.Context, txn metastore.Txn) error {
+// txn, which must extend the guard. No Add may follow. It returns the
+// transaction's revision. After an error the ledger needs recovery.
+func (w *Writer) Close(ctx context.Context, txn metastore.Txn) (metastore.Revision, error) {
 	drained := make(chan struct{})
 	w.update(func() { w.closing, w.drained = true, drained })
 	select {
@@ -111,10 +154,10 @@ func (w *Writer) Close(ctx context.Context, txn metastore.Txn) error {
 	closed.State, closed.Last = wire.LedgerRecord_STATE_CLOSED, w.machine.LAC()
 	w.mu.Unlock()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	_, err = w.client.save(ctx, txn, closed)
-	return fencedIfConflict(err)
+	closed, err = w.client.save(ctx, txn, closed)
+	return closed.Revision, fencedIfConflict(err)
 }
 
 // Abandon ends the writer and leaves the ledger open, for recovery. It does not call OnProgress.
@@ -184,6 +227,7 @@ func (w *Writer) dispatch() {
 
 func (w *Writer) down(bookie string, cause error) {
 	w.faults[bookie] = fault{cause: cause, at: time.Now()}
+	w.epochs[bookie] = 0
 	w.machine.Down(bookie)
 }
 
@@ -219,7 +263,7 @@ func (w *Writer) swap() {
 	if w.closing && w.machine.Idle() {
 		return
 	}
-	fragments, ok := w.machine.BeginSwap(w.client.pick)
+	fragments, ok := w.machine.BeginSwap(w.client.writePicker(w.ledger.Quorum))
 	if !ok {
 		return
 	}
@@ -234,7 +278,7 @@ func (w *Writer) swap() {
 				w.fail(fencedIfConflict(err))
 			default:
 				w.client.log.Info("changed a ledger's bookies", "ledger", w.id, "from_entry", fragments.Last().First, "bookies", fragments.Last().Ensemble)
-				w.ledger = saved
+				w.adopt(saved)
 				w.machine.EndSwap()
 				w.swap() // another may have failed meanwhile
 			}

@@ -195,9 +195,11 @@ func (x *TopicRecord) GetPartitions() int32 {
 }
 
 type StoreRecord struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Url           string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
-	IsDefault     bool                   `protobuf:"varint,2,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Url       string                 `protobuf:"bytes,1,opt,name=url,proto3" json:"url,omitempty"`
+	IsDefault bool                   `protobuf:"varint,2,opt,name=is_default,json=isDefault,proto3" json:"is_default,omitempty"`
+	// The folder is inside a data folder, and moves with it.
+	Movable       bool `protobuf:"varint,3,opt,name=movable,proto3" json:"movable,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -242,6 +244,13 @@ func (x *StoreRecord) GetUrl() string {
 func (x *StoreRecord) GetIsDefault() bool {
 	if x != nil {
 		return x.IsDefault
+	}
+	return false
+}
+
+func (x *StoreRecord) GetMovable() bool {
+	if x != nil {
+		return x.Movable
 	}
 	return false
 }
@@ -503,6 +512,88 @@ func (x *StateEntry) GetMarks() []*StateEntry_Mark {
 	return nil
 }
 
+type AuditorRecord struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AuditorRecord) Reset() {
+	*x = AuditorRecord{}
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AuditorRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AuditorRecord) ProtoMessage() {}
+
+func (x *AuditorRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AuditorRecord.ProtoReflect.Descriptor instead.
+func (*AuditorRecord) Descriptor() ([]byte, []int) {
+	return file_varve_wire_v1_broker_proto_rawDescGZIP(), []int{8}
+}
+
+// RepairTask asks any broker to repair a ledger.
+type RepairTask struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A broker is at it. The record is then under that broker's lease.
+	Claimed       bool `protobuf:"varint,1,opt,name=claimed,proto3" json:"claimed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RepairTask) Reset() {
+	*x = RepairTask{}
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RepairTask) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RepairTask) ProtoMessage() {}
+
+func (x *RepairTask) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RepairTask.ProtoReflect.Descriptor instead.
+func (*RepairTask) Descriptor() ([]byte, []int) {
+	return file_varve_wire_v1_broker_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *RepairTask) GetClaimed() bool {
+	if x != nil {
+		return x.Claimed
+	}
+	return false
+}
+
 type SpanRecord_Object struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Store string                 `protobuf:"bytes,1,opt,name=store,proto3" json:"store,omitempty"`
@@ -515,7 +606,7 @@ type SpanRecord_Object struct {
 
 func (x *SpanRecord_Object) Reset() {
 	*x = SpanRecord_Object{}
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[8]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -527,7 +618,7 @@ func (x *SpanRecord_Object) String() string {
 func (*SpanRecord_Object) ProtoMessage() {}
 
 func (x *SpanRecord_Object) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[8]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -575,7 +666,7 @@ type StateEntry_Receipt struct {
 
 func (x *StateEntry_Receipt) Reset() {
 	*x = StateEntry_Receipt{}
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[9]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -587,7 +678,7 @@ func (x *StateEntry_Receipt) String() string {
 func (*StateEntry_Receipt) ProtoMessage() {}
 
 func (x *StateEntry_Receipt) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[9]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -637,7 +728,7 @@ type StateEntry_Mark struct {
 
 func (x *StateEntry_Mark) Reset() {
 	*x = StateEntry_Mark{}
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[10]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +740,7 @@ func (x *StateEntry_Mark) String() string {
 func (*StateEntry_Mark) ProtoMessage() {}
 
 func (x *StateEntry_Mark) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_wire_v1_broker_proto_msgTypes[10]
+	mi := &file_varve_wire_v1_broker_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -699,11 +790,12 @@ const file_varve_wire_v1_broker_proto_rawDesc = "" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1e\n" +
 	"\n" +
 	"partitions\x18\x02 \x01(\x05R\n" +
-	"partitions\">\n" +
+	"partitions\"X\n" +
 	"\vStoreRecord\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12\x1d\n" +
 	"\n" +
-	"is_default\x18\x02 \x01(\bR\tisDefault\"\x9c\x04\n" +
+	"is_default\x18\x02 \x01(\bR\tisDefault\x12\x18\n" +
+	"\amovable\x18\x03 \x01(\bR\amovable\"\x9c\x04\n" +
 	"\n" +
 	"SpanRecord\x12'\n" +
 	"\x0fmessages_before\x18\x01 \x01(\x03R\x0emessagesBefore\x12!\n" +
@@ -741,7 +833,11 @@ const file_varve_wire_v1_broker_proto_rawDesc = "" +
 	"\x04Mark\x12\x1a\n" +
 	"\bproducer\x18\x01 \x01(\tR\bproducer\x12\x12\n" +
 	"\x04time\x18\x02 \x01(\x03R\x04time\x12=\n" +
-	"\breceipts\x18\x03 \x03(\v2!.varve.wire.v1.StateEntry.ReceiptR\breceiptsB.Z,github.com/varve/varve/internal/wireb\x06proto3"
+	"\breceipts\x18\x03 \x03(\v2!.varve.wire.v1.StateEntry.ReceiptR\breceipts\"\x0f\n" +
+	"\rAuditorRecord\"&\n" +
+	"\n" +
+	"RepairTask\x12\x18\n" +
+	"\aclaimed\x18\x01 \x01(\bR\aclaimedB.Z,github.com/varve/varve/internal/wireb\x06proto3"
 
 var (
 	file_varve_wire_v1_broker_proto_rawDescOnce sync.Once
@@ -755,7 +851,7 @@ func file_varve_wire_v1_broker_proto_rawDescGZIP() []byte {
 	return file_varve_wire_v1_broker_proto_rawDescData
 }
 
-var file_varve_wire_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
+var file_varve_wire_v1_broker_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_varve_wire_v1_broker_proto_goTypes = []any{
 	(*BrokerLease)(nil),        // 0: varve.wire.v1.BrokerLease
 	(*TenantRecord)(nil),       // 1: varve.wire.v1.TenantRecord
@@ -765,16 +861,18 @@ var file_varve_wire_v1_broker_proto_goTypes = []any{
 	(*SpanRecord)(nil),         // 5: varve.wire.v1.SpanRecord
 	(*StateRecord)(nil),        // 6: varve.wire.v1.StateRecord
 	(*StateEntry)(nil),         // 7: varve.wire.v1.StateEntry
-	(*SpanRecord_Object)(nil),  // 8: varve.wire.v1.SpanRecord.Object
-	(*StateEntry_Receipt)(nil), // 9: varve.wire.v1.StateEntry.Receipt
-	(*StateEntry_Mark)(nil),    // 10: varve.wire.v1.StateEntry.Mark
+	(*AuditorRecord)(nil),      // 8: varve.wire.v1.AuditorRecord
+	(*RepairTask)(nil),         // 9: varve.wire.v1.RepairTask
+	(*SpanRecord_Object)(nil),  // 10: varve.wire.v1.SpanRecord.Object
+	(*StateEntry_Receipt)(nil), // 11: varve.wire.v1.StateEntry.Receipt
+	(*StateEntry_Mark)(nil),    // 12: varve.wire.v1.StateEntry.Mark
 }
 var file_varve_wire_v1_broker_proto_depIdxs = []int32{
-	8,  // 0: varve.wire.v1.SpanRecord.upload:type_name -> varve.wire.v1.SpanRecord.Object
-	8,  // 1: varve.wire.v1.SpanRecord.aborted:type_name -> varve.wire.v1.SpanRecord.Object
-	8,  // 2: varve.wire.v1.SpanRecord.segment:type_name -> varve.wire.v1.SpanRecord.Object
-	10, // 3: varve.wire.v1.StateEntry.marks:type_name -> varve.wire.v1.StateEntry.Mark
-	9,  // 4: varve.wire.v1.StateEntry.Mark.receipts:type_name -> varve.wire.v1.StateEntry.Receipt
+	10, // 0: varve.wire.v1.SpanRecord.upload:type_name -> varve.wire.v1.SpanRecord.Object
+	10, // 1: varve.wire.v1.SpanRecord.aborted:type_name -> varve.wire.v1.SpanRecord.Object
+	10, // 2: varve.wire.v1.SpanRecord.segment:type_name -> varve.wire.v1.SpanRecord.Object
+	12, // 3: varve.wire.v1.StateEntry.marks:type_name -> varve.wire.v1.StateEntry.Mark
+	11, // 4: varve.wire.v1.StateEntry.Mark.receipts:type_name -> varve.wire.v1.StateEntry.Receipt
 	5,  // [5:5] is the sub-list for method output_type
 	5,  // [5:5] is the sub-list for method input_type
 	5,  // [5:5] is the sub-list for extension type_name
@@ -793,7 +891,7 @@ func file_varve_wire_v1_broker_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_varve_wire_v1_broker_proto_rawDesc), len(file_varve_wire_v1_broker_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   11,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -7,6 +7,8 @@
 //	bookies/ID                         BookieRecord
 //	live/bookies/ID                    BookieLease, under the bookie's lease
 //	drains/ID                          DrainRecord
+//	auditor                            AuditorRecord, under the auditing broker's lease
+//	repairs/LEDGER                     RepairTask, not padded
 //	live/brokers/ID                    BrokerLease, under the broker's lease
 //	tenants/TENANT                     TenantRecord
 //	namespaces/TENANT/NAMESPACE        NamespaceRecord
@@ -35,6 +37,8 @@ const (
 	LedgerPrefix      = "ledgers/"
 	BookiePrefix      = "bookies/"
 	BookieLeasePrefix = "live/bookies/"
+	AuditorKey        = "auditor"
+	RepairPrefix      = "repairs/"
 	DrainPrefix       = "drains/"
 	BrokerLeasePrefix = "live/brokers/"
 	TenantPrefix      = "tenants/"

@@ -78,6 +78,9 @@ const (
 	Bookie_STATE_WRITABLE    Bookie_State = 1
 	Bookie_STATE_READ_ONLY   Bookie_State = 2
 	Bookie_STATE_DOWN        Bookie_State = 3
+	Bookie_STATE_DRAINING    Bookie_State = 4
+	// No ledger needs it, so it can be switched off.
+	Bookie_STATE_DRAINED Bookie_State = 5
 )
 
 // Enum value maps for Bookie_State.
@@ -87,12 +90,16 @@ var (
 		1: "STATE_WRITABLE",
 		2: "STATE_READ_ONLY",
 		3: "STATE_DOWN",
+		4: "STATE_DRAINING",
+		5: "STATE_DRAINED",
 	}
 	Bookie_State_value = map[string]int32{
 		"STATE_UNSPECIFIED": 0,
 		"STATE_WRITABLE":    1,
 		"STATE_READ_ONLY":   2,
 		"STATE_DOWN":        3,
+		"STATE_DRAINING":    4,
+		"STATE_DRAINED":     5,
 	}
 )
 
@@ -120,7 +127,7 @@ func (x Bookie_State) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Bookie_State.Descriptor instead.
 func (Bookie_State) EnumDescriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{29, 0}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{32, 0}
 }
 
 type Topic struct {
@@ -972,6 +979,173 @@ func (*RollTopicResponse) Descriptor() ([]byte, []int) {
 	return file_varve_v1_admin_proto_rawDescGZIP(), []int{13}
 }
 
+type RecoverTopicRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Topic string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	// Unset: all. Set: the call must go to that partition's owner.
+	Partition *int32 `protobuf:"varint,2,opt,name=partition,proto3,oneof" json:"partition,omitempty"`
+	// Must be true.
+	AcceptLoss    bool `protobuf:"varint,3,opt,name=accept_loss,json=acceptLoss,proto3" json:"accept_loss,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverTopicRequest) Reset() {
+	*x = RecoverTopicRequest{}
+	mi := &file_varve_v1_admin_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverTopicRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverTopicRequest) ProtoMessage() {}
+
+func (x *RecoverTopicRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverTopicRequest.ProtoReflect.Descriptor instead.
+func (*RecoverTopicRequest) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RecoverTopicRequest) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *RecoverTopicRequest) GetPartition() int32 {
+	if x != nil && x.Partition != nil {
+		return *x.Partition
+	}
+	return 0
+}
+
+func (x *RecoverTopicRequest) GetAcceptLoss() bool {
+	if x != nil {
+		return x.AcceptLoss
+	}
+	return false
+}
+
+type Loss struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Partition int32                  `protobuf:"varint,1,opt,name=partition,proto3" json:"partition,omitempty"`
+	Ledger    int64                  `protobuf:"varint,2,opt,name=ledger,proto3" json:"ledger,omitempty"`
+	// For people, such as "entries 7 to 12".
+	What          string `protobuf:"bytes,3,opt,name=what,proto3" json:"what,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Loss) Reset() {
+	*x = Loss{}
+	mi := &file_varve_v1_admin_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Loss) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Loss) ProtoMessage() {}
+
+func (x *Loss) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Loss.ProtoReflect.Descriptor instead.
+func (*Loss) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Loss) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *Loss) GetLedger() int64 {
+	if x != nil {
+		return x.Ledger
+	}
+	return 0
+}
+
+func (x *Loss) GetWhat() string {
+	if x != nil {
+		return x.What
+	}
+	return ""
+}
+
+type RecoverTopicResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Losses        []*Loss                `protobuf:"bytes,1,rep,name=losses,proto3" json:"losses,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecoverTopicResponse) Reset() {
+	*x = RecoverTopicResponse{}
+	mi := &file_varve_v1_admin_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecoverTopicResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecoverTopicResponse) ProtoMessage() {}
+
+func (x *RecoverTopicResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecoverTopicResponse.ProtoReflect.Descriptor instead.
+func (*RecoverTopicResponse) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RecoverTopicResponse) GetLosses() []*Loss {
+	if x != nil {
+		return x.Losses
+	}
+	return nil
+}
+
 // Scope is what a policy applies to. With neither field set, it is the cluster.
 type Scope struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -986,7 +1160,7 @@ type Scope struct {
 
 func (x *Scope) Reset() {
 	*x = Scope{}
-	mi := &file_varve_v1_admin_proto_msgTypes[14]
+	mi := &file_varve_v1_admin_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -998,7 +1172,7 @@ func (x *Scope) String() string {
 func (*Scope) ProtoMessage() {}
 
 func (x *Scope) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[14]
+	mi := &file_varve_v1_admin_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1011,7 +1185,7 @@ func (x *Scope) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Scope.ProtoReflect.Descriptor instead.
 func (*Scope) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{14}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Scope) GetScope() isScope_Scope {
@@ -1069,7 +1243,7 @@ type Quorum struct {
 
 func (x *Quorum) Reset() {
 	*x = Quorum{}
-	mi := &file_varve_v1_admin_proto_msgTypes[15]
+	mi := &file_varve_v1_admin_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1081,7 +1255,7 @@ func (x *Quorum) String() string {
 func (*Quorum) ProtoMessage() {}
 
 func (x *Quorum) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[15]
+	mi := &file_varve_v1_admin_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1094,7 +1268,7 @@ func (x *Quorum) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Quorum.ProtoReflect.Descriptor instead.
 func (*Quorum) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{15}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Quorum) GetEnsemble() int32 {
@@ -1144,7 +1318,7 @@ type Policy struct {
 
 func (x *Policy) Reset() {
 	*x = Policy{}
-	mi := &file_varve_v1_admin_proto_msgTypes[16]
+	mi := &file_varve_v1_admin_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1156,7 +1330,7 @@ func (x *Policy) String() string {
 func (*Policy) ProtoMessage() {}
 
 func (x *Policy) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[16]
+	mi := &file_varve_v1_admin_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1169,7 +1343,7 @@ func (x *Policy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Policy.ProtoReflect.Descriptor instead.
 func (*Policy) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{16}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Policy) GetQuorum() *Quorum {
@@ -1255,7 +1429,7 @@ type UpdatePolicyRequest struct {
 
 func (x *UpdatePolicyRequest) Reset() {
 	*x = UpdatePolicyRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[17]
+	mi := &file_varve_v1_admin_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1267,7 +1441,7 @@ func (x *UpdatePolicyRequest) String() string {
 func (*UpdatePolicyRequest) ProtoMessage() {}
 
 func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[17]
+	mi := &file_varve_v1_admin_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1280,7 +1454,7 @@ func (x *UpdatePolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyRequest.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{17}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *UpdatePolicyRequest) GetScope() *Scope {
@@ -1312,7 +1486,7 @@ type UpdatePolicyResponse struct {
 
 func (x *UpdatePolicyResponse) Reset() {
 	*x = UpdatePolicyResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[18]
+	mi := &file_varve_v1_admin_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1324,7 +1498,7 @@ func (x *UpdatePolicyResponse) String() string {
 func (*UpdatePolicyResponse) ProtoMessage() {}
 
 func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[18]
+	mi := &file_varve_v1_admin_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1337,7 +1511,7 @@ func (x *UpdatePolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdatePolicyResponse.ProtoReflect.Descriptor instead.
 func (*UpdatePolicyResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{18}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{21}
 }
 
 type GetPolicyRequest struct {
@@ -1349,7 +1523,7 @@ type GetPolicyRequest struct {
 
 func (x *GetPolicyRequest) Reset() {
 	*x = GetPolicyRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[19]
+	mi := &file_varve_v1_admin_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1361,7 +1535,7 @@ func (x *GetPolicyRequest) String() string {
 func (*GetPolicyRequest) ProtoMessage() {}
 
 func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[19]
+	mi := &file_varve_v1_admin_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1374,7 +1548,7 @@ func (x *GetPolicyRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyRequest.ProtoReflect.Descriptor instead.
 func (*GetPolicyRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{19}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetPolicyRequest) GetScope() *Scope {
@@ -1398,7 +1572,7 @@ type GetPolicyResponse struct {
 
 func (x *GetPolicyResponse) Reset() {
 	*x = GetPolicyResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[20]
+	mi := &file_varve_v1_admin_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1410,7 +1584,7 @@ func (x *GetPolicyResponse) String() string {
 func (*GetPolicyResponse) ProtoMessage() {}
 
 func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[20]
+	mi := &file_varve_v1_admin_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1423,7 +1597,7 @@ func (x *GetPolicyResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetPolicyResponse.ProtoReflect.Descriptor instead.
 func (*GetPolicyResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{20}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *GetPolicyResponse) GetEffective() *Policy {
@@ -1465,7 +1639,7 @@ type Store struct {
 
 func (x *Store) Reset() {
 	*x = Store{}
-	mi := &file_varve_v1_admin_proto_msgTypes[21]
+	mi := &file_varve_v1_admin_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1477,7 +1651,7 @@ func (x *Store) String() string {
 func (*Store) ProtoMessage() {}
 
 func (x *Store) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[21]
+	mi := &file_varve_v1_admin_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1490,7 +1664,7 @@ func (x *Store) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Store.ProtoReflect.Descriptor instead.
 func (*Store) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{21}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Store) GetName() string {
@@ -1524,7 +1698,7 @@ type AddStoreRequest struct {
 
 func (x *AddStoreRequest) Reset() {
 	*x = AddStoreRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[22]
+	mi := &file_varve_v1_admin_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1536,7 +1710,7 @@ func (x *AddStoreRequest) String() string {
 func (*AddStoreRequest) ProtoMessage() {}
 
 func (x *AddStoreRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[22]
+	mi := &file_varve_v1_admin_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1549,7 +1723,7 @@ func (x *AddStoreRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddStoreRequest.ProtoReflect.Descriptor instead.
 func (*AddStoreRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{22}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AddStoreRequest) GetName() string {
@@ -1575,7 +1749,7 @@ type AddStoreResponse struct {
 
 func (x *AddStoreResponse) Reset() {
 	*x = AddStoreResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[23]
+	mi := &file_varve_v1_admin_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1587,7 +1761,7 @@ func (x *AddStoreResponse) String() string {
 func (*AddStoreResponse) ProtoMessage() {}
 
 func (x *AddStoreResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[23]
+	mi := &file_varve_v1_admin_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1600,7 +1774,7 @@ func (x *AddStoreResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AddStoreResponse.ProtoReflect.Descriptor instead.
 func (*AddStoreResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{23}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *AddStoreResponse) GetStore() *Store {
@@ -1618,7 +1792,7 @@ type ListStoresRequest struct {
 
 func (x *ListStoresRequest) Reset() {
 	*x = ListStoresRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[24]
+	mi := &file_varve_v1_admin_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1630,7 +1804,7 @@ func (x *ListStoresRequest) String() string {
 func (*ListStoresRequest) ProtoMessage() {}
 
 func (x *ListStoresRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[24]
+	mi := &file_varve_v1_admin_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1643,7 +1817,7 @@ func (x *ListStoresRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStoresRequest.ProtoReflect.Descriptor instead.
 func (*ListStoresRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{24}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{27}
 }
 
 type ListStoresResponse struct {
@@ -1655,7 +1829,7 @@ type ListStoresResponse struct {
 
 func (x *ListStoresResponse) Reset() {
 	*x = ListStoresResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[25]
+	mi := &file_varve_v1_admin_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1667,7 +1841,7 @@ func (x *ListStoresResponse) String() string {
 func (*ListStoresResponse) ProtoMessage() {}
 
 func (x *ListStoresResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[25]
+	mi := &file_varve_v1_admin_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1680,7 +1854,7 @@ func (x *ListStoresResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListStoresResponse.ProtoReflect.Descriptor instead.
 func (*ListStoresResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{25}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ListStoresResponse) GetStores() []*Store {
@@ -1704,7 +1878,7 @@ type RunOffloadRequest struct {
 
 func (x *RunOffloadRequest) Reset() {
 	*x = RunOffloadRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[26]
+	mi := &file_varve_v1_admin_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1716,7 +1890,7 @@ func (x *RunOffloadRequest) String() string {
 func (*RunOffloadRequest) ProtoMessage() {}
 
 func (x *RunOffloadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[26]
+	mi := &file_varve_v1_admin_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1729,7 +1903,7 @@ func (x *RunOffloadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunOffloadRequest.ProtoReflect.Descriptor instead.
 func (*RunOffloadRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{26}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *RunOffloadRequest) GetTopic() string {
@@ -1766,7 +1940,7 @@ type RunOffloadResponse struct {
 
 func (x *RunOffloadResponse) Reset() {
 	*x = RunOffloadResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[27]
+	mi := &file_varve_v1_admin_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1778,7 +1952,7 @@ func (x *RunOffloadResponse) String() string {
 func (*RunOffloadResponse) ProtoMessage() {}
 
 func (x *RunOffloadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[27]
+	mi := &file_varve_v1_admin_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1791,7 +1965,7 @@ func (x *RunOffloadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RunOffloadResponse.ProtoReflect.Descriptor instead.
 func (*RunOffloadResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{27}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *RunOffloadResponse) GetLedgers() int64 {
@@ -1831,7 +2005,7 @@ type Broker struct {
 
 func (x *Broker) Reset() {
 	*x = Broker{}
-	mi := &file_varve_v1_admin_proto_msgTypes[28]
+	mi := &file_varve_v1_admin_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1843,7 +2017,7 @@ func (x *Broker) String() string {
 func (*Broker) ProtoMessage() {}
 
 func (x *Broker) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[28]
+	mi := &file_varve_v1_admin_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1856,7 +2030,7 @@ func (x *Broker) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Broker.ProtoReflect.Descriptor instead.
 func (*Broker) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{28}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Broker) GetAddress() string {
@@ -1867,20 +2041,22 @@ func (x *Broker) GetAddress() string {
 }
 
 type Bookie struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
-	Address       string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
-	State         Bookie_State           `protobuf:"varint,3,opt,name=state,proto3,enum=varve.v1.Bookie_State" json:"state,omitempty"`
-	Rack          string                 `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
-	UsedBytes     int64                  `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
-	FreeBytes     int64                  `protobuf:"varint,6,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Id        string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	Address   string                 `protobuf:"bytes,2,opt,name=address,proto3" json:"address,omitempty"`
+	State     Bookie_State           `protobuf:"varint,3,opt,name=state,proto3,enum=varve.v1.Bookie_State" json:"state,omitempty"`
+	Rack      string                 `protobuf:"bytes,4,opt,name=rack,proto3" json:"rack,omitempty"`
+	UsedBytes int64                  `protobuf:"varint,5,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	FreeBytes int64                  `protobuf:"varint,6,opt,name=free_bytes,json=freeBytes,proto3" json:"free_bytes,omitempty"`
+	// How many ledgers name it.
+	Ledgers       int64 `protobuf:"varint,7,opt,name=ledgers,proto3" json:"ledgers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Bookie) Reset() {
 	*x = Bookie{}
-	mi := &file_varve_v1_admin_proto_msgTypes[29]
+	mi := &file_varve_v1_admin_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1892,7 +2068,7 @@ func (x *Bookie) String() string {
 func (*Bookie) ProtoMessage() {}
 
 func (x *Bookie) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[29]
+	mi := &file_varve_v1_admin_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1905,7 +2081,7 @@ func (x *Bookie) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bookie.ProtoReflect.Descriptor instead.
 func (*Bookie) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{29}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Bookie) GetId() string {
@@ -1950,6 +2126,13 @@ func (x *Bookie) GetFreeBytes() int64 {
 	return 0
 }
 
+func (x *Bookie) GetLedgers() int64 {
+	if x != nil {
+		return x.Ledgers
+	}
+	return 0
+}
+
 type GetClusterStatusRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -1958,7 +2141,7 @@ type GetClusterStatusRequest struct {
 
 func (x *GetClusterStatusRequest) Reset() {
 	*x = GetClusterStatusRequest{}
-	mi := &file_varve_v1_admin_proto_msgTypes[30]
+	mi := &file_varve_v1_admin_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1970,7 +2153,7 @@ func (x *GetClusterStatusRequest) String() string {
 func (*GetClusterStatusRequest) ProtoMessage() {}
 
 func (x *GetClusterStatusRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[30]
+	mi := &file_varve_v1_admin_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1983,7 +2166,7 @@ func (x *GetClusterStatusRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterStatusRequest.ProtoReflect.Descriptor instead.
 func (*GetClusterStatusRequest) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{30}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{33}
 }
 
 type GetClusterStatusResponse struct {
@@ -2000,7 +2183,7 @@ type GetClusterStatusResponse struct {
 
 func (x *GetClusterStatusResponse) Reset() {
 	*x = GetClusterStatusResponse{}
-	mi := &file_varve_v1_admin_proto_msgTypes[31]
+	mi := &file_varve_v1_admin_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2012,7 +2195,7 @@ func (x *GetClusterStatusResponse) String() string {
 func (*GetClusterStatusResponse) ProtoMessage() {}
 
 func (x *GetClusterStatusResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_varve_v1_admin_proto_msgTypes[31]
+	mi := &file_varve_v1_admin_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2025,7 +2208,7 @@ func (x *GetClusterStatusResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetClusterStatusResponse.ProtoReflect.Descriptor instead.
 func (*GetClusterStatusResponse) Descriptor() ([]byte, []int) {
-	return file_varve_v1_admin_proto_rawDescGZIP(), []int{31}
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *GetClusterStatusResponse) GetName() string {
@@ -2061,6 +2244,189 @@ func (x *GetClusterStatusResponse) GetUnderReplicated() int64 {
 		return x.UnderReplicated
 	}
 	return 0
+}
+
+type DrainBookieRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// Call the drain off, so that the bookie takes new ledgers again. There is no response.
+	Cancel        bool `protobuf:"varint,2,opt,name=cancel,proto3" json:"cancel,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainBookieRequest) Reset() {
+	*x = DrainBookieRequest{}
+	mi := &file_varve_v1_admin_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainBookieRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainBookieRequest) ProtoMessage() {}
+
+func (x *DrainBookieRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainBookieRequest.ProtoReflect.Descriptor instead.
+func (*DrainBookieRequest) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *DrainBookieRequest) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *DrainBookieRequest) GetCancel() bool {
+	if x != nil {
+		return x.Cancel
+	}
+	return false
+}
+
+type StuckLedger struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Topic         string                 `protobuf:"bytes,1,opt,name=topic,proto3" json:"topic,omitempty"`
+	Partition     int32                  `protobuf:"varint,2,opt,name=partition,proto3" json:"partition,omitempty"`
+	Ledger        int64                  `protobuf:"varint,3,opt,name=ledger,proto3" json:"ledger,omitempty"`
+	Reason        string                 `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StuckLedger) Reset() {
+	*x = StuckLedger{}
+	mi := &file_varve_v1_admin_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StuckLedger) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StuckLedger) ProtoMessage() {}
+
+func (x *StuckLedger) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StuckLedger.ProtoReflect.Descriptor instead.
+func (*StuckLedger) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *StuckLedger) GetTopic() string {
+	if x != nil {
+		return x.Topic
+	}
+	return ""
+}
+
+func (x *StuckLedger) GetPartition() int32 {
+	if x != nil {
+		return x.Partition
+	}
+	return 0
+}
+
+func (x *StuckLedger) GetLedger() int64 {
+	if x != nil {
+		return x.Ledger
+	}
+	return 0
+}
+
+func (x *StuckLedger) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type DrainBookieResponse struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	LedgersLeft int64                  `protobuf:"varint,1,opt,name=ledgers_left,json=ledgersLeft,proto3" json:"ledgers_left,omitempty"`
+	// In the last response before a failure: the ledgers that cannot be moved, at most 100.
+	Stuck []*StuckLedger `protobuf:"bytes,2,rep,name=stuck,proto3" json:"stuck,omitempty"`
+	// In the last response: the bookie was down, and is no longer listed.
+	Forgotten     bool `protobuf:"varint,3,opt,name=forgotten,proto3" json:"forgotten,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DrainBookieResponse) Reset() {
+	*x = DrainBookieResponse{}
+	mi := &file_varve_v1_admin_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DrainBookieResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DrainBookieResponse) ProtoMessage() {}
+
+func (x *DrainBookieResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_varve_v1_admin_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DrainBookieResponse.ProtoReflect.Descriptor instead.
+func (*DrainBookieResponse) Descriptor() ([]byte, []int) {
+	return file_varve_v1_admin_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *DrainBookieResponse) GetLedgersLeft() int64 {
+	if x != nil {
+		return x.LedgersLeft
+	}
+	return 0
+}
+
+func (x *DrainBookieResponse) GetStuck() []*StuckLedger {
+	if x != nil {
+		return x.Stuck
+	}
+	return nil
+}
+
+func (x *DrainBookieResponse) GetForgotten() bool {
+	if x != nil {
+		return x.Forgotten
+	}
+	return false
 }
 
 var File_varve_v1_admin_proto protoreflect.FileDescriptor
@@ -2142,7 +2508,20 @@ const file_varve_v1_admin_proto_rawDesc = "" +
 	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01B\f\n" +
 	"\n" +
 	"_partition\"\x13\n" +
-	"\x11RollTopicResponse\"H\n" +
+	"\x11RollTopicResponse\"}\n" +
+	"\x13RecoverTopicRequest\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12!\n" +
+	"\tpartition\x18\x02 \x01(\x05H\x00R\tpartition\x88\x01\x01\x12\x1f\n" +
+	"\vaccept_loss\x18\x03 \x01(\bR\n" +
+	"acceptLossB\f\n" +
+	"\n" +
+	"_partition\"P\n" +
+	"\x04Loss\x12\x1c\n" +
+	"\tpartition\x18\x01 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06ledger\x18\x02 \x01(\x03R\x06ledger\x12\x12\n" +
+	"\x04what\x18\x03 \x01(\tR\x04what\">\n" +
+	"\x14RecoverTopicResponse\x12&\n" +
+	"\x06losses\x18\x01 \x03(\v2\x0e.varve.v1.LossR\x06losses\"H\n" +
 	"\x05Scope\x12\x1e\n" +
 	"\tnamespace\x18\x01 \x01(\tH\x00R\tnamespace\x12\x16\n" +
 	"\x05topic\x18\x02 \x01(\tH\x00R\x05topicB\a\n" +
@@ -2212,7 +2591,7 @@ const file_varve_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"bytes_done\x18\x04 \x01(\x03R\tbytesDone\"\"\n" +
 	"\x06Broker\x12\x18\n" +
-	"\aaddress\x18\x01 \x01(\tR\aaddress\"\x8b\x02\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\"\xcc\x02\n" +
 	"\x06Bookie\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x18\n" +
 	"\aaddress\x18\x02 \x01(\tR\aaddress\x12,\n" +
@@ -2221,27 +2600,43 @@ const file_varve_v1_admin_proto_rawDesc = "" +
 	"\n" +
 	"used_bytes\x18\x05 \x01(\x03R\tusedBytes\x12\x1d\n" +
 	"\n" +
-	"free_bytes\x18\x06 \x01(\x03R\tfreeBytes\"W\n" +
+	"free_bytes\x18\x06 \x01(\x03R\tfreeBytes\x12\x18\n" +
+	"\aledgers\x18\a \x01(\x03R\aledgers\"~\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eSTATE_WRITABLE\x10\x01\x12\x13\n" +
 	"\x0fSTATE_READ_ONLY\x10\x02\x12\x0e\n" +
 	"\n" +
-	"STATE_DOWN\x10\x03\"\x19\n" +
+	"STATE_DOWN\x10\x03\x12\x12\n" +
+	"\x0eSTATE_DRAINING\x10\x04\x12\x11\n" +
+	"\rSTATE_DRAINED\x10\x05\"\x19\n" +
 	"\x17GetClusterStatusRequest\"\xc1\x01\n" +
 	"\x18GetClusterStatusResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x0e\n" +
 	"\x02id\x18\x02 \x01(\tR\x02id\x12*\n" +
 	"\abrokers\x18\x03 \x03(\v2\x10.varve.v1.BrokerR\abrokers\x12*\n" +
 	"\abookies\x18\x04 \x03(\v2\x10.varve.v1.BookieR\abookies\x12)\n" +
-	"\x10under_replicated\x18\x05 \x01(\x03R\x0funderReplicated2\xd0\x06\n" +
+	"\x10under_replicated\x18\x05 \x01(\x03R\x0funderReplicated\"<\n" +
+	"\x12DrainBookieRequest\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
+	"\x06cancel\x18\x02 \x01(\bR\x06cancel\"q\n" +
+	"\vStuckLedger\x12\x14\n" +
+	"\x05topic\x18\x01 \x01(\tR\x05topic\x12\x1c\n" +
+	"\tpartition\x18\x02 \x01(\x05R\tpartition\x12\x16\n" +
+	"\x06ledger\x18\x03 \x01(\x03R\x06ledger\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x83\x01\n" +
+	"\x13DrainBookieResponse\x12!\n" +
+	"\fledgers_left\x18\x01 \x01(\x03R\vledgersLeft\x12+\n" +
+	"\x05stuck\x18\x02 \x03(\v2\x15.varve.v1.StuckLedgerR\x05stuck\x12\x1c\n" +
+	"\tforgotten\x18\x03 \x01(\bR\tforgotten2\xef\a\n" +
 	"\fAdminService\x12J\n" +
 	"\vCreateTopic\x12\x1c.varve.v1.CreateTopicRequest\x1a\x1d.varve.v1.CreateTopicResponse\x12G\n" +
 	"\n" +
 	"ListTopics\x12\x1b.varve.v1.ListTopicsRequest\x1a\x1c.varve.v1.ListTopicsResponse\x12P\n" +
 	"\rGetTopicStats\x12\x1e.varve.v1.GetTopicStatsRequest\x1a\x1f.varve.v1.GetTopicStatsResponse\x12L\n" +
 	"\vListLedgers\x12\x1c.varve.v1.ListLedgersRequest\x1a\x1d.varve.v1.ListLedgersResponse0\x01\x12D\n" +
-	"\tRollTopic\x12\x1a.varve.v1.RollTopicRequest\x1a\x1b.varve.v1.RollTopicResponse\x12M\n" +
+	"\tRollTopic\x12\x1a.varve.v1.RollTopicRequest\x1a\x1b.varve.v1.RollTopicResponse\x12O\n" +
+	"\fRecoverTopic\x12\x1d.varve.v1.RecoverTopicRequest\x1a\x1e.varve.v1.RecoverTopicResponse0\x01\x12M\n" +
 	"\fUpdatePolicy\x12\x1d.varve.v1.UpdatePolicyRequest\x1a\x1e.varve.v1.UpdatePolicyResponse\x12D\n" +
 	"\tGetPolicy\x12\x1a.varve.v1.GetPolicyRequest\x1a\x1b.varve.v1.GetPolicyResponse\x12A\n" +
 	"\bAddStore\x12\x19.varve.v1.AddStoreRequest\x1a\x1a.varve.v1.AddStoreResponse\x12G\n" +
@@ -2249,7 +2644,8 @@ const file_varve_v1_admin_proto_rawDesc = "" +
 	"ListStores\x12\x1b.varve.v1.ListStoresRequest\x1a\x1c.varve.v1.ListStoresResponse\x12I\n" +
 	"\n" +
 	"RunOffload\x12\x1b.varve.v1.RunOffloadRequest\x1a\x1c.varve.v1.RunOffloadResponse0\x01\x12Y\n" +
-	"\x10GetClusterStatus\x12!.varve.v1.GetClusterStatusRequest\x1a\".varve.v1.GetClusterStatusResponseB7Z5github.com/varve/varve/proto/varve/v1;varvev1b\x06proto3"
+	"\x10GetClusterStatus\x12!.varve.v1.GetClusterStatusRequest\x1a\".varve.v1.GetClusterStatusResponse\x12L\n" +
+	"\vDrainBookie\x12\x1c.varve.v1.DrainBookieRequest\x1a\x1d.varve.v1.DrainBookieResponse0\x01B7Z5github.com/varve/varve/proto/varve/v1;varvev1b\x06proto3"
 
 var (
 	file_varve_v1_admin_proto_rawDescOnce sync.Once
@@ -2264,7 +2660,7 @@ func file_varve_v1_admin_proto_rawDescGZIP() []byte {
 }
 
 var file_varve_v1_admin_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_varve_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_varve_v1_admin_proto_msgTypes = make([]protoimpl.MessageInfo, 38)
 var file_varve_v1_admin_proto_goTypes = []any{
 	(Ledger_State)(0),                // 0: varve.v1.Ledger.State
 	(Bookie_State)(0),                // 1: varve.v1.Bookie.State
@@ -2282,25 +2678,31 @@ var file_varve_v1_admin_proto_goTypes = []any{
 	(*ListLedgersResponse)(nil),      // 13: varve.v1.ListLedgersResponse
 	(*RollTopicRequest)(nil),         // 14: varve.v1.RollTopicRequest
 	(*RollTopicResponse)(nil),        // 15: varve.v1.RollTopicResponse
-	(*Scope)(nil),                    // 16: varve.v1.Scope
-	(*Quorum)(nil),                   // 17: varve.v1.Quorum
-	(*Policy)(nil),                   // 18: varve.v1.Policy
-	(*UpdatePolicyRequest)(nil),      // 19: varve.v1.UpdatePolicyRequest
-	(*UpdatePolicyResponse)(nil),     // 20: varve.v1.UpdatePolicyResponse
-	(*GetPolicyRequest)(nil),         // 21: varve.v1.GetPolicyRequest
-	(*GetPolicyResponse)(nil),        // 22: varve.v1.GetPolicyResponse
-	(*Store)(nil),                    // 23: varve.v1.Store
-	(*AddStoreRequest)(nil),          // 24: varve.v1.AddStoreRequest
-	(*AddStoreResponse)(nil),         // 25: varve.v1.AddStoreResponse
-	(*ListStoresRequest)(nil),        // 26: varve.v1.ListStoresRequest
-	(*ListStoresResponse)(nil),       // 27: varve.v1.ListStoresResponse
-	(*RunOffloadRequest)(nil),        // 28: varve.v1.RunOffloadRequest
-	(*RunOffloadResponse)(nil),       // 29: varve.v1.RunOffloadResponse
-	(*Broker)(nil),                   // 30: varve.v1.Broker
-	(*Bookie)(nil),                   // 31: varve.v1.Bookie
-	(*GetClusterStatusRequest)(nil),  // 32: varve.v1.GetClusterStatusRequest
-	(*GetClusterStatusResponse)(nil), // 33: varve.v1.GetClusterStatusResponse
-	(*timestamppb.Timestamp)(nil),    // 34: google.protobuf.Timestamp
+	(*RecoverTopicRequest)(nil),      // 16: varve.v1.RecoverTopicRequest
+	(*Loss)(nil),                     // 17: varve.v1.Loss
+	(*RecoverTopicResponse)(nil),     // 18: varve.v1.RecoverTopicResponse
+	(*Scope)(nil),                    // 19: varve.v1.Scope
+	(*Quorum)(nil),                   // 20: varve.v1.Quorum
+	(*Policy)(nil),                   // 21: varve.v1.Policy
+	(*UpdatePolicyRequest)(nil),      // 22: varve.v1.UpdatePolicyRequest
+	(*UpdatePolicyResponse)(nil),     // 23: varve.v1.UpdatePolicyResponse
+	(*GetPolicyRequest)(nil),         // 24: varve.v1.GetPolicyRequest
+	(*GetPolicyResponse)(nil),        // 25: varve.v1.GetPolicyResponse
+	(*Store)(nil),                    // 26: varve.v1.Store
+	(*AddStoreRequest)(nil),          // 27: varve.v1.AddStoreRequest
+	(*AddStoreResponse)(nil),         // 28: varve.v1.AddStoreResponse
+	(*ListStoresRequest)(nil),        // 29: varve.v1.ListStoresRequest
+	(*ListStoresResponse)(nil),       // 30: varve.v1.ListStoresResponse
+	(*RunOffloadRequest)(nil),        // 31: varve.v1.RunOffloadRequest
+	(*RunOffloadResponse)(nil),       // 32: varve.v1.RunOffloadResponse
+	(*Broker)(nil),                   // 33: varve.v1.Broker
+	(*Bookie)(nil),                   // 34: varve.v1.Bookie
+	(*GetClusterStatusRequest)(nil),  // 35: varve.v1.GetClusterStatusRequest
+	(*GetClusterStatusResponse)(nil), // 36: varve.v1.GetClusterStatusResponse
+	(*DrainBookieRequest)(nil),       // 37: varve.v1.DrainBookieRequest
+	(*StuckLedger)(nil),              // 38: varve.v1.StuckLedger
+	(*DrainBookieResponse)(nil),      // 39: varve.v1.DrainBookieResponse
+	(*timestamppb.Timestamp)(nil),    // 40: google.protobuf.Timestamp
 }
 var file_varve_v1_admin_proto_depIdxs = []int32{
 	2,  // 0: varve.v1.CreateTopicResponse.topic:type_name -> varve.v1.Topic
@@ -2309,48 +2711,54 @@ var file_varve_v1_admin_proto_depIdxs = []int32{
 	2,  // 3: varve.v1.GetTopicStatsResponse.topic:type_name -> varve.v1.Topic
 	8,  // 4: varve.v1.GetTopicStatsResponse.partitions:type_name -> varve.v1.PartitionStats
 	0,  // 5: varve.v1.Ledger.state:type_name -> varve.v1.Ledger.State
-	34, // 6: varve.v1.Ledger.last_time:type_name -> google.protobuf.Timestamp
+	40, // 6: varve.v1.Ledger.last_time:type_name -> google.protobuf.Timestamp
 	11, // 7: varve.v1.ListLedgersResponse.ledgers:type_name -> varve.v1.Ledger
-	17, // 8: varve.v1.Policy.quorum:type_name -> varve.v1.Quorum
-	16, // 9: varve.v1.UpdatePolicyRequest.scope:type_name -> varve.v1.Scope
-	18, // 10: varve.v1.UpdatePolicyRequest.set:type_name -> varve.v1.Policy
-	16, // 11: varve.v1.GetPolicyRequest.scope:type_name -> varve.v1.Scope
-	18, // 12: varve.v1.GetPolicyResponse.effective:type_name -> varve.v1.Policy
-	18, // 13: varve.v1.GetPolicyResponse.topic:type_name -> varve.v1.Policy
-	18, // 14: varve.v1.GetPolicyResponse.namespace:type_name -> varve.v1.Policy
-	18, // 15: varve.v1.GetPolicyResponse.cluster:type_name -> varve.v1.Policy
-	23, // 16: varve.v1.AddStoreResponse.store:type_name -> varve.v1.Store
-	23, // 17: varve.v1.ListStoresResponse.stores:type_name -> varve.v1.Store
-	1,  // 18: varve.v1.Bookie.state:type_name -> varve.v1.Bookie.State
-	30, // 19: varve.v1.GetClusterStatusResponse.brokers:type_name -> varve.v1.Broker
-	31, // 20: varve.v1.GetClusterStatusResponse.bookies:type_name -> varve.v1.Bookie
-	3,  // 21: varve.v1.AdminService.CreateTopic:input_type -> varve.v1.CreateTopicRequest
-	5,  // 22: varve.v1.AdminService.ListTopics:input_type -> varve.v1.ListTopicsRequest
-	9,  // 23: varve.v1.AdminService.GetTopicStats:input_type -> varve.v1.GetTopicStatsRequest
-	12, // 24: varve.v1.AdminService.ListLedgers:input_type -> varve.v1.ListLedgersRequest
-	14, // 25: varve.v1.AdminService.RollTopic:input_type -> varve.v1.RollTopicRequest
-	19, // 26: varve.v1.AdminService.UpdatePolicy:input_type -> varve.v1.UpdatePolicyRequest
-	21, // 27: varve.v1.AdminService.GetPolicy:input_type -> varve.v1.GetPolicyRequest
-	24, // 28: varve.v1.AdminService.AddStore:input_type -> varve.v1.AddStoreRequest
-	26, // 29: varve.v1.AdminService.ListStores:input_type -> varve.v1.ListStoresRequest
-	28, // 30: varve.v1.AdminService.RunOffload:input_type -> varve.v1.RunOffloadRequest
-	32, // 31: varve.v1.AdminService.GetClusterStatus:input_type -> varve.v1.GetClusterStatusRequest
-	4,  // 32: varve.v1.AdminService.CreateTopic:output_type -> varve.v1.CreateTopicResponse
-	6,  // 33: varve.v1.AdminService.ListTopics:output_type -> varve.v1.ListTopicsResponse
-	10, // 34: varve.v1.AdminService.GetTopicStats:output_type -> varve.v1.GetTopicStatsResponse
-	13, // 35: varve.v1.AdminService.ListLedgers:output_type -> varve.v1.ListLedgersResponse
-	15, // 36: varve.v1.AdminService.RollTopic:output_type -> varve.v1.RollTopicResponse
-	20, // 37: varve.v1.AdminService.UpdatePolicy:output_type -> varve.v1.UpdatePolicyResponse
-	22, // 38: varve.v1.AdminService.GetPolicy:output_type -> varve.v1.GetPolicyResponse
-	25, // 39: varve.v1.AdminService.AddStore:output_type -> varve.v1.AddStoreResponse
-	27, // 40: varve.v1.AdminService.ListStores:output_type -> varve.v1.ListStoresResponse
-	29, // 41: varve.v1.AdminService.RunOffload:output_type -> varve.v1.RunOffloadResponse
-	33, // 42: varve.v1.AdminService.GetClusterStatus:output_type -> varve.v1.GetClusterStatusResponse
-	32, // [32:43] is the sub-list for method output_type
-	21, // [21:32] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	17, // 8: varve.v1.RecoverTopicResponse.losses:type_name -> varve.v1.Loss
+	20, // 9: varve.v1.Policy.quorum:type_name -> varve.v1.Quorum
+	19, // 10: varve.v1.UpdatePolicyRequest.scope:type_name -> varve.v1.Scope
+	21, // 11: varve.v1.UpdatePolicyRequest.set:type_name -> varve.v1.Policy
+	19, // 12: varve.v1.GetPolicyRequest.scope:type_name -> varve.v1.Scope
+	21, // 13: varve.v1.GetPolicyResponse.effective:type_name -> varve.v1.Policy
+	21, // 14: varve.v1.GetPolicyResponse.topic:type_name -> varve.v1.Policy
+	21, // 15: varve.v1.GetPolicyResponse.namespace:type_name -> varve.v1.Policy
+	21, // 16: varve.v1.GetPolicyResponse.cluster:type_name -> varve.v1.Policy
+	26, // 17: varve.v1.AddStoreResponse.store:type_name -> varve.v1.Store
+	26, // 18: varve.v1.ListStoresResponse.stores:type_name -> varve.v1.Store
+	1,  // 19: varve.v1.Bookie.state:type_name -> varve.v1.Bookie.State
+	33, // 20: varve.v1.GetClusterStatusResponse.brokers:type_name -> varve.v1.Broker
+	34, // 21: varve.v1.GetClusterStatusResponse.bookies:type_name -> varve.v1.Bookie
+	38, // 22: varve.v1.DrainBookieResponse.stuck:type_name -> varve.v1.StuckLedger
+	3,  // 23: varve.v1.AdminService.CreateTopic:input_type -> varve.v1.CreateTopicRequest
+	5,  // 24: varve.v1.AdminService.ListTopics:input_type -> varve.v1.ListTopicsRequest
+	9,  // 25: varve.v1.AdminService.GetTopicStats:input_type -> varve.v1.GetTopicStatsRequest
+	12, // 26: varve.v1.AdminService.ListLedgers:input_type -> varve.v1.ListLedgersRequest
+	14, // 27: varve.v1.AdminService.RollTopic:input_type -> varve.v1.RollTopicRequest
+	16, // 28: varve.v1.AdminService.RecoverTopic:input_type -> varve.v1.RecoverTopicRequest
+	22, // 29: varve.v1.AdminService.UpdatePolicy:input_type -> varve.v1.UpdatePolicyRequest
+	24, // 30: varve.v1.AdminService.GetPolicy:input_type -> varve.v1.GetPolicyRequest
+	27, // 31: varve.v1.AdminService.AddStore:input_type -> varve.v1.AddStoreRequest
+	29, // 32: varve.v1.AdminService.ListStores:input_type -> varve.v1.ListStoresRequest
+	31, // 33: varve.v1.AdminService.RunOffload:input_type -> varve.v1.RunOffloadRequest
+	35, // 34: varve.v1.AdminService.GetClusterStatus:input_type -> varve.v1.GetClusterStatusRequest
+	37, // 35: varve.v1.AdminService.DrainBookie:input_type -> varve.v1.DrainBookieRequest
+	4,  // 36: varve.v1.AdminService.CreateTopic:output_type -> varve.v1.CreateTopicResponse
+	6,  // 37: varve.v1.AdminService.ListTopics:output_type -> varve.v1.ListTopicsResponse
+	10, // 38: varve.v1.AdminService.GetTopicStats:output_type -> varve.v1.GetTopicStatsResponse
+	13, // 39: varve.v1.AdminService.ListLedgers:output_type -> varve.v1.ListLedgersResponse
+	15, // 40: varve.v1.AdminService.RollTopic:output_type -> varve.v1.RollTopicResponse
+	18, // 41: varve.v1.AdminService.RecoverTopic:output_type -> varve.v1.RecoverTopicResponse
+	23, // 42: varve.v1.AdminService.UpdatePolicy:output_type -> varve.v1.UpdatePolicyResponse
+	25, // 43: varve.v1.AdminService.GetPolicy:output_type -> varve.v1.GetPolicyResponse
+	28, // 44: varve.v1.AdminService.AddStore:output_type -> varve.v1.AddStoreResponse
+	30, // 45: varve.v1.AdminService.ListStores:output_type -> varve.v1.ListStoresResponse
+	32, // 46: varve.v1.AdminService.RunOffload:output_type -> varve.v1.RunOffloadResponse
+	36, // 47: varve.v1.AdminService.GetClusterStatus:output_type -> varve.v1.GetClusterStatusResponse
+	39, // 48: varve.v1.AdminService.DrainBookie:output_type -> varve.v1.DrainBookieResponse
+	36, // [36:49] is the sub-list for method output_type
+	23, // [23:36] is the sub-list for method input_type
+	23, // [23:23] is the sub-list for extension type_name
+	23, // [23:23] is the sub-list for extension extendee
+	0,  // [0:23] is the sub-list for field type_name
 }
 
 func init() { file_varve_v1_admin_proto_init() }
@@ -2361,19 +2769,20 @@ func file_varve_v1_admin_proto_init() {
 	file_varve_v1_admin_proto_msgTypes[7].OneofWrappers = []any{}
 	file_varve_v1_admin_proto_msgTypes[10].OneofWrappers = []any{}
 	file_varve_v1_admin_proto_msgTypes[12].OneofWrappers = []any{}
-	file_varve_v1_admin_proto_msgTypes[14].OneofWrappers = []any{
+	file_varve_v1_admin_proto_msgTypes[14].OneofWrappers = []any{}
+	file_varve_v1_admin_proto_msgTypes[17].OneofWrappers = []any{
 		(*Scope_Namespace)(nil),
 		(*Scope_Topic)(nil),
 	}
-	file_varve_v1_admin_proto_msgTypes[16].OneofWrappers = []any{}
-	file_varve_v1_admin_proto_msgTypes[26].OneofWrappers = []any{}
+	file_varve_v1_admin_proto_msgTypes[19].OneofWrappers = []any{}
+	file_varve_v1_admin_proto_msgTypes[29].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_varve_v1_admin_proto_rawDesc), len(file_varve_v1_admin_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   32,
+			NumMessages:   38,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -24,12 +24,14 @@ const (
 	AdminService_GetTopicStats_FullMethodName    = "/varve.v1.AdminService/GetTopicStats"
 	AdminService_ListLedgers_FullMethodName      = "/varve.v1.AdminService/ListLedgers"
 	AdminService_RollTopic_FullMethodName        = "/varve.v1.AdminService/RollTopic"
+	AdminService_RecoverTopic_FullMethodName     = "/varve.v1.AdminService/RecoverTopic"
 	AdminService_UpdatePolicy_FullMethodName     = "/varve.v1.AdminService/UpdatePolicy"
 	AdminService_GetPolicy_FullMethodName        = "/varve.v1.AdminService/GetPolicy"
 	AdminService_AddStore_FullMethodName         = "/varve.v1.AdminService/AddStore"
 	AdminService_ListStores_FullMethodName       = "/varve.v1.AdminService/ListStores"
 	AdminService_RunOffload_FullMethodName       = "/varve.v1.AdminService/RunOffload"
 	AdminService_GetClusterStatus_FullMethodName = "/varve.v1.AdminService/GetClusterStatus"
+	AdminService_DrainBookie_FullMethodName      = "/varve.v1.AdminService/DrainBookie"
 )
 
 // AdminServiceClient is the client API for AdminService service.
@@ -46,6 +48,10 @@ type AdminServiceClient interface {
 	ListLedgers(ctx context.Context, in *ListLedgersRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ListLedgersResponse], error)
 	// RollTopic closes the open ledgers. The next message opens a new one.
 	RollTopic(ctx context.Context, in *RollTopicRequest, opts ...grpc.CallOption) (*RollTopicResponse, error)
+	// RecoverTopic is the last resort for a topic whose bookies are gone for good. It gives up
+	// the entries of which no bookie that answers has a copy, and says which, by partition.
+	// All other messages keep their ids.
+	RecoverTopic(ctx context.Context, in *RecoverTopicRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RecoverTopicResponse], error)
 	// UpdatePolicy changes the named settings of a scope and keeps its others.
 	UpdatePolicy(ctx context.Context, in *UpdatePolicyRequest, opts ...grpc.CallOption) (*UpdatePolicyResponse, error)
 	GetPolicy(ctx context.Context, in *GetPolicyRequest, opts ...grpc.CallOption) (*GetPolicyResponse, error)
@@ -58,6 +64,10 @@ type AdminServiceClient interface {
 	// sooner until the end. The work goes on if the caller leaves.
 	RunOffload(ctx context.Context, in *RunOffloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunOffloadResponse], error)
 	GetClusterStatus(ctx context.Context, in *GetClusterStatusRequest, opts ...grpc.CallOption) (*GetClusterStatusResponse, error)
+	// DrainBookie moves a bookie's data to the others while it serves, and reports until none is
+	// left, or fails after naming what cannot be moved. The drain goes on in either case,
+	// and if the caller leaves. A bookie that is down and holds nothing is forgotten.
+	DrainBookie(ctx context.Context, in *DrainBookieRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DrainBookieResponse], error)
 }
 
 type adminServiceClient struct {
@@ -127,6 +137,25 @@ func (c *adminServiceClient) RollTopic(ctx context.Context, in *RollTopicRequest
 	return out, nil
 }
 
+func (c *adminServiceClient) RecoverTopic(ctx context.Context, in *RecoverTopicRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RecoverTopicResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_RecoverTopic_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[RecoverTopicRequest, RecoverTopicResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_RecoverTopicClient = grpc.ServerStreamingClient[RecoverTopicResponse]
+
 func (c *adminServiceClient) UpdatePolicy(ctx context.Context, in *UpdatePolicyRequest, opts ...grpc.CallOption) (*UpdatePolicyResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(UpdatePolicyResponse)
@@ -169,7 +198,7 @@ func (c *adminServiceClient) ListStores(ctx context.Context, in *ListStoresReque
 
 func (c *adminServiceClient) RunOffload(ctx context.Context, in *RunOffloadRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[RunOffloadResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[1], AdminService_RunOffload_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[2], AdminService_RunOffload_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -196,6 +225,25 @@ func (c *adminServiceClient) GetClusterStatus(ctx context.Context, in *GetCluste
 	return out, nil
 }
 
+func (c *adminServiceClient) DrainBookie(ctx context.Context, in *DrainBookieRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[DrainBookieResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &AdminService_ServiceDesc.Streams[3], AdminService_DrainBookie_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[DrainBookieRequest, DrainBookieResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_DrainBookieClient = grpc.ServerStreamingClient[DrainBookieResponse]
+
 // AdminServiceServer is the server API for AdminService service.
 // All implementations must embed UnimplementedAdminServiceServer
 // for forward compatibility.
@@ -210,6 +258,10 @@ type AdminServiceServer interface {
 	ListLedgers(*ListLedgersRequest, grpc.ServerStreamingServer[ListLedgersResponse]) error
 	// RollTopic closes the open ledgers. The next message opens a new one.
 	RollTopic(context.Context, *RollTopicRequest) (*RollTopicResponse, error)
+	// RecoverTopic is the last resort for a topic whose bookies are gone for good. It gives up
+	// the entries of which no bookie that answers has a copy, and says which, by partition.
+	// All other messages keep their ids.
+	RecoverTopic(*RecoverTopicRequest, grpc.ServerStreamingServer[RecoverTopicResponse]) error
 	// UpdatePolicy changes the named settings of a scope and keeps its others.
 	UpdatePolicy(context.Context, *UpdatePolicyRequest) (*UpdatePolicyResponse, error)
 	GetPolicy(context.Context, *GetPolicyRequest) (*GetPolicyResponse, error)
@@ -222,6 +274,10 @@ type AdminServiceServer interface {
 	// sooner until the end. The work goes on if the caller leaves.
 	RunOffload(*RunOffloadRequest, grpc.ServerStreamingServer[RunOffloadResponse]) error
 	GetClusterStatus(context.Context, *GetClusterStatusRequest) (*GetClusterStatusResponse, error)
+	// DrainBookie moves a bookie's data to the others while it serves, and reports until none is
+	// left, or fails after naming what cannot be moved. The drain goes on in either case,
+	// and if the caller leaves. A bookie that is down and holds nothing is forgotten.
+	DrainBookie(*DrainBookieRequest, grpc.ServerStreamingServer[DrainBookieResponse]) error
 	mustEmbedUnimplementedAdminServiceServer()
 }
 
@@ -247,6 +303,9 @@ func (UnimplementedAdminServiceServer) ListLedgers(*ListLedgersRequest, grpc.Ser
 func (UnimplementedAdminServiceServer) RollTopic(context.Context, *RollTopicRequest) (*RollTopicResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RollTopic not implemented")
 }
+func (UnimplementedAdminServiceServer) RecoverTopic(*RecoverTopicRequest, grpc.ServerStreamingServer[RecoverTopicResponse]) error {
+	return status.Error(codes.Unimplemented, "method RecoverTopic not implemented")
+}
 func (UnimplementedAdminServiceServer) UpdatePolicy(context.Context, *UpdatePolicyRequest) (*UpdatePolicyResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UpdatePolicy not implemented")
 }
@@ -264,6 +323,9 @@ func (UnimplementedAdminServiceServer) RunOffload(*RunOffloadRequest, grpc.Serve
 }
 func (UnimplementedAdminServiceServer) GetClusterStatus(context.Context, *GetClusterStatusRequest) (*GetClusterStatusResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetClusterStatus not implemented")
+}
+func (UnimplementedAdminServiceServer) DrainBookie(*DrainBookieRequest, grpc.ServerStreamingServer[DrainBookieResponse]) error {
+	return status.Error(codes.Unimplemented, "method DrainBookie not implemented")
 }
 func (UnimplementedAdminServiceServer) mustEmbedUnimplementedAdminServiceServer() {}
 func (UnimplementedAdminServiceServer) testEmbeddedByValue()                      {}
@@ -369,6 +431,17 @@ func _AdminService_RollTopic_Handler(srv interface{}, ctx context.Context, dec f
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_RecoverTopic_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(RecoverTopicRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).RecoverTopic(m, &grpc.GenericServerStream[RecoverTopicRequest, RecoverTopicResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_RecoverTopicServer = grpc.ServerStreamingServer[RecoverTopicResponse]
+
 func _AdminService_UpdatePolicy_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(UpdatePolicyRequest)
 	if err := dec(in); err != nil {
@@ -470,6 +543,17 @@ func _AdminService_GetClusterStatus_Handler(srv interface{}, ctx context.Context
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AdminService_DrainBookie_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(DrainBookieRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(AdminServiceServer).DrainBookie(m, &grpc.GenericServerStream[DrainBookieRequest, DrainBookieResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type AdminService_DrainBookieServer = grpc.ServerStreamingServer[DrainBookieResponse]
+
 // AdminService_ServiceDesc is the grpc.ServiceDesc for AdminService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -521,8 +605,18 @@ var AdminService_ServiceDesc = grpc.ServiceDesc{
 			ServerStreams: true,
 		},
 		{
+			StreamName:    "RecoverTopic",
+			Handler:       _AdminService_RecoverTopic_Handler,
+			ServerStreams: true,
+		},
+		{
 			StreamName:    "RunOffload",
 			Handler:       _AdminService_RunOffload_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "DrainBookie",
+			Handler:       _AdminService_DrainBookie_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -1,0 +1,168 @@
+package ledger
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"maps"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+// auditParallelism is how many ledgers an audit looks into at a time.
+const auditParallelism = 8
+
+// Finding is the state of one ledger's copies.
+type Finding struct {
+	// Short says that an entry has fewer than W good copies, or in an open ledger that it may.
+	Short bool
+	// Repairable says that Repair has something to do now.
+	Repairable bool
+	// Obstacle says why the ledger cannot get off a bookie that is leaving, or has lost an entry.
+	Obstacle string
+}
+
+// findings spares an audit the inventory of ledgers about which nothing has changed.
+// It holds one small item for each closed ledger on the bookies.
+type findings struct {
+	turn  *semaphore.Weighted
+	seed  maphash.Seed
+	known map[int64]knownFinding
+}
+
+type knownFinding struct {
+	Finding
+	premises uint64
+}
+
+// Audit examines every ledger on the bookies, and reports each to one call at a time of report, in no order.
+func (c *Client) Audit(ctx context.Context, report func(Ledger, Finding)) error {
+	if err := c.findings.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer c.findings.turn.Release(1)
+	startedAt, err := c.bookieStarts(ctx)
+	if err != nil {
+		return err
+	}
+	var (
+		mu       sync.Mutex
+		examined errgroup.Group
+		known    = map[int64]knownFinding{}
+		everyone = slices.Sorted(maps.Keys(c.leases.View().Records))
+	)
+	examined.SetLimit(auditParallelism)
+	defer func() { _ = examined.Wait() }()
+	for stored, err := range c.meta.Scan(ctx, wire.LedgerPrefix, "") {
+		var l Ledger
+		if err == nil {
+			l, err = decodeStored(stored)
+		}
+		if err != nil {
+			return err
+		}
+		examined.Go(func() error {
+			finding, keep := knownFinding{}, false
+			if l.Closed() {
+				finding, keep = c.examineClosed(ctx, l, everyone)
+			} else {
+				finding.Finding = c.examineOpen(l, startedAt)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			if keep {
+				known[l.ID] = finding
+			}
+			report(l, finding.Finding)
+			return nil
+		})
+	}
+	_ = examined.Wait()
+	c.findings.known = known
+	return ctx.Err()
+}
+
+// bookieStarts returns the revision at which each bookie last started.
+func (c *Client) bookieStarts(ctx context.Context) (map[string]metastore.Revision, error) {
+	starts := map[string]metastore.Revision{}
+	for stored, err := range c.meta.Scan(ctx, wire.BookiePrefix, "") {
+		if err != nil {
+			return nil, err
+		}
+		starts[stored.Key[len(wire.BookiePrefix):]] = stored.Revision
+	}
+	return starts, nil
+}
+
+// examineOpen judges by the record alone: an inventory cannot tell a missed entry from one in flight.
+func (c *Client) examineOpen(l Ledger, startedAt map[string]metastore.Revision) Finding {
+	var f Finding
+	for _, fragment := range l.Fragments {
+		f.Short = f.Short || slices.ContainsFunc(fragment.Ensemble, func(bookie string) bool {
+			return bookie == quorum.Vacant || startedAt[bookie] > l.Revision || c.takesAdds(bookie) != nil
+		})
+		f.Obstacle = cmp.Or(f.Obstacle, c.stranded(l.Quorum, successor(l.Quorum, fragment.Ensemble, c.leaving, c.pick)))
+	}
+	return f
+}
+
+// examineClosed also reports whether the finding holds for as long as its premises do.
+func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string) (_ knownFinding, keep bool) {
+	// A sound ledger depends on its members alone. Any other may be helped by any bookie.
+	premises := [2]uint64{c.premises(l, l.Bookies()), c.premises(l, slices.Concat(l.Bookies(), everyone))}
+	premisesOf := func(f Finding) uint64 {
+		if f == (Finding{}) {
+			return premises[0]
+		}
+		return premises[1]
+	}
+	known, ok := c.findings.known[l.ID]
+	if keep = ok && known.premises == premisesOf(known.Finding); !keep {
+		p := c.newPlan(ctx, l)
+		known.Obstacle = c.reseat(p)
+		known.Short, known.Repairable = p.short(), p.hasWork()
+		known.premises = premisesOf(known.Finding)
+		keep = !p.unsure && !known.Repairable
+	}
+	if known.Obstacle != "" && c.dispensable(ctx, l) {
+		return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
+	}
+	return known, keep
+}
+
+// premises sums up a ledger's revision and the state of some bookies.
+func (c *Client) premises(l Ledger, bookies []string) uint64 {
+	var h maphash.Hash
+	h.SetSeed(c.findings.seed)
+	maphash.WriteComparable(&h, l.Revision)
+	for _, bookie := range bookies {
+		maphash.WriteComparable(&h, bookieState{bookie, c.lease(bookie).GetHoldingsEpoch(), c.leaving(bookie), c.takesAdds(bookie) == nil})
+	}
+	return h.Sum64()
+}
+
+type bookieState struct {
+	id                string
+	epoch             uint64
+	leaving, writable bool
+}
+
+func decodeStored(stored metastore.Record) (Ledger, error) {
+	id, err := wire.LastNumber(stored.Key)
+	if err != nil {
+		return Ledger{}, err
+	}
+	var rec wire.LedgerRecord
+	if err := stored.Decode(&rec); err != nil {
+		return Ledger{}, fmt.Errorf("ledger %d: %w", id, err)
+	}
+	return decode(id, stored.Revision, &rec)
+}
