@@ -164,11 +164,12 @@ linters:
           allow:
             - github.com/varve/varve/client
             - github.com/varve/varve/internal
+            - github.com/varve/varve/proto
             - github.com/varve/varve/server
             - github.com/varve/varve/varvetest
           deny:
             - pkg: github.com/varve/varve/
-              desc: varvetest may import server, client and internal
+              desc: varvetest may import server, client with the proto types of its admin calls, and internal
         bench:
           list-mode: lax
           files: ["${config-path}/bench/**", "!$test"]
@@ -176,10 +177,11 @@ linters:
             - github.com/varve/varve/bench
             - github.com/varve/varve/client
             - github.com/varve/varve/internal
+            - github.com/varve/varve/proto
             - github.com/varve/varve/server
           deny:
             - pkg: github.com/varve/varve/
-              desc: bench may import client, server and internal
+              desc: bench may import server, client with the proto types of its admin calls, and internal
         internal:
           list-mode: lax
           files: ["${config-path}/internal/**", "!${config-path}/internal/ledger/**", "!$test"]

@@ -1,0 +1,182 @@
+// Package broker is the stateless serving layer. A broker owns partitions, writes their
+// ledgers to bookies, offloads them to stores, and reads all tiers for its clients.
+package broker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/varve/varve/broker/internal/grpcapi"
+	"github.com/varve/varve/broker/internal/owner"
+	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/broker/internal/tailcache"
+	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/offload"
+)
+
+const (
+	// MaxMessageSizeLimit is the highest MaxMessageSize.
+	MaxMessageSizeLimit = 16 << 20
+	// handoverTime is how long Close spends on closing ledgers before it leaves the rest to recovery.
+	handoverTime = 5 * time.Second
+)
+
+// Config describes a broker. Listener, Meta and ClusterID are required.
+type Config struct {
+	// Listener takes gRPC connections. The broker closes it, also when Start fails.
+	Listener net.Listener
+	// Advertise is the HOST:PORT by which clients and other brokers reach it. Default: the listener's address.
+	Advertise string
+	Meta      *metastore.Store
+	ClusterID string
+
+	// Memory is what its queues and caches may hold together. Default: 640 MiB.
+	Memory int64
+	// MaxMessageSize limits a message's key, value and properties together. Default: 5 MiB.
+	MaxMessageSize int64
+	// Lease is how long the broker keeps its partitions after it falls silent. Default: 4 s.
+	Lease time.Duration
+	// RepairDelay is how long a bookie may be away before its data is copied anew. Default: 5 minutes.
+	RepairDelay time.Duration
+	// SingleCopy makes 1/1/1 the quorum where no policy sets one, in place of 3/3/2.
+	SingleCopy bool
+	// Store, if its Name is set, is added to the cluster unless it is there.
+	Store  Store
+	Logger *slog.Logger
+}
+
+// Store is a store that a broker brings along.
+type Store struct {
+	Name, URL string
+	// Movable says that the store is a folder that may have been moved since the last start, contents and all.
+	Movable bool
+}
+
+// Broker is a running broker.
+type Broker struct {
+	env     *partition.Env
+	address string
+	closers []func() error // in the order of starting
+	close   sync.Once
+	done    chan struct{}
+	err     error // set before done is closed
+}
+
+// Start returns once the broker serves.
+func Start(ctx context.Context, cfg Config) (*Broker, error) {
+	b := &Broker{address: cmp.Or(cfg.Advertise, cfg.Listener.Addr().String()), done: make(chan struct{})}
+	if err := b.start(ctx, cfg); err != nil {
+		defer cfg.Listener.Close() //nolint:errcheck // it is closed already if serving had begun
+		return nil, errors.Join(err, b.Close())
+	}
+	return b, nil
+}
+
+func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
+	if cfg.MaxMessageSize < 0 || cfg.MaxMessageSize > MaxMessageSizeLimit {
+		return fmt.Errorf("messages cannot be limited to %d bytes: give --max-message-size at most 16MiB", cfg.MaxMessageSize)
+	}
+	shares := budget.ForBroker(cmp.Or(cfg.Memory, budget.Usable(budget.Default)))
+	env := &partition.Env{
+		ClusterID: cfg.ClusterID, MaxMessageSize: int(cmp.Or(cfg.MaxMessageSize, 5<<20)),
+		Meta: cfg.Meta, Logger: cmp.Or(cfg.Logger, slog.Default()),
+		Cache: tailcache.New(shares.TailCache), Cold: offload.NewColdReader(shares.ColdCache),
+		Publish: budget.NewShare(shares.Publish), Read: budget.NewShare(shares.Read), Background: budget.NewShare(shares.Background),
+	}
+	b.env = env
+	b.onClose(env.Cold.Close)
+
+	defaultQuorum := quorum.Quorum{E: 3, W: 3, A: 2}
+	if cfg.SingleCopy {
+		defaultQuorum = quorum.Quorum{E: 1, W: 1, A: 1}
+	}
+	if env.Registry, err = registry.Open(ctx, cfg.Meta, cfg.ClusterID, defaultQuorum); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, env.Registry.Close)
+	if s := cfg.Store; s.Name != "" {
+		if err := env.Registry.EnsureStore(ctx, s.Name, s.URL, s.Movable); err != nil {
+			return err
+		}
+	}
+	env.Ledgers, err = ledger.NewClient(ctx, ledger.Config{
+		Meta: cfg.Meta, RepairDelay: cmp.Or(cfg.RepairDelay, 5*time.Minute), Dispensable: env.Dispensable, Logger: env.Logger,
+	})
+	if err != nil {
+		return err
+	}
+	b.onClose(env.Ledgers.Close)
+	table, err := owner.Start(ctx, env, b.address, cmp.Or(cfg.Lease, 4*time.Second))
+	if err != nil {
+		return err
+	}
+	b.serve(table, cfg.Listener)
+	repairs, err := env.Ledgers.StartRepairs(ctx, table.Lease)
+	if err == nil {
+		b.onClose(repairs.Stop)
+	}
+	return err
+}
+
+func (b *Broker) serve(table *owner.Table, listener net.Listener) {
+	api := grpcapi.New(b.env, table)
+	go func() {
+		defer close(b.done)
+		b.err = api.Serve(listener)
+	}()
+	// Partitions close while the API still runs, so that producers get their last receipts.
+	b.onClose(func() {
+		api.Retire()
+		ctx, cancel := context.WithTimeout(context.Background(), handoverTime)
+		defer cancel()
+		if err := table.Close(ctx); err != nil {
+			b.env.Logger.Warn("the partitions stay taken until the lease runs out", "cause", err)
+		}
+		api.Stop()
+		<-b.done
+	})
+}
+
+func (b *Broker) onClose(f func()) {
+	b.closers = append(b.closers, func() error {
+		f()
+		return nil
+	})
+}
+
+// Addr returns the address that the broker advertises.
+func (b *Broker) Addr() string { return b.address }
+
+// Done returns a channel that is closed once the broker takes no more connections.
+func (b *Broker) Done() <-chan struct{} { return b.done }
+
+// Err returns why the broker stopped by itself, or nil.
+func (b *Broker) Err() error {
+	select {
+	case <-b.done:
+		return b.err
+	default:
+		return nil
+	}
+}
+
+// Close closes the open ledgers, hands the partitions over and stops the broker.
+func (b *Broker) Close() (err error) {
+	b.close.Do(func() {
+		for _, closer := range slices.Backward(b.closers) {
+			err = errors.Join(err, closer())
+		}
+	})
+	return err
+}

@@ -1,0 +1,54 @@
+// Package fault sorts the broker's errors into the kinds that front ends have codes for.
+package fault
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/offload"
+)
+
+// Kind says what a caller can do about an error.
+type Kind int
+
+// The kinds of error.
+const (
+	Internal    Kind = iota
+	Invalid          // the request is wrong in itself
+	NotFound         // the topic does not exist
+	Exists           // what was to be created exists
+	Refused          // the request does not fit the cluster's state
+	Unavailable      // look the owner up and try again
+	DataLoss         // stored data is damaged or missing
+)
+
+type kindError struct {
+	error
+	kind Kind
+}
+
+func (e kindError) Unwrap() error { return e.error }
+
+// New formats an error of a kind.
+func New(kind Kind, format string, args ...any) error {
+	return Wrap(kind, fmt.Errorf(format, args...))
+}
+
+// Wrap gives an error a kind and keeps its words.
+func Wrap(kind Kind, err error) error { return kindError{error: err, kind: kind} }
+
+// KindOf returns the outermost kind of an error.
+func KindOf(err error) Kind {
+	if e, ok := errors.AsType[kindError](err); ok {
+		return e.kind
+	}
+	switch {
+	case errors.Is(err, ledger.ErrUnavailable), errors.Is(err, ledger.ErrFenced), errors.Is(err, metastore.ErrUnavailable):
+		return Unavailable
+	case errors.Is(err, offload.ErrDamaged), errors.Is(err, offload.ErrNotFound):
+		return DataLoss
+	}
+	return Internal
+}

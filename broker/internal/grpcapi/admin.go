@@ -1,0 +1,42 @@
+package grpcapi
+
+import (
+	"context"
+
+	"github.com/varve/varve/broker/internal/partition"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+type adminService struct {
+	varvev1.UnimplementedAdminServiceServer
+	env    *partition.Env
+	router *router
+}
+
+func (t target) admin() varvev1.AdminServiceClient { return varvev1.NewAdminServiceClient(t.peer) }
+
+func (s *adminService) UpdatePolicy(ctx context.Context, req *varvev1.UpdatePolicyRequest) (*varvev1.UpdatePolicyResponse, error) {
+	scope, err := s.env.Registry.Scope(ctx, req.GetScope())
+	if err != nil {
+		return nil, err
+	}
+	return &varvev1.UpdatePolicyResponse{}, s.env.Registry.UpdatePolicy(ctx, scope, req.GetSet(), req.GetUnset())
+}
+
+func (s *adminService) GetPolicy(ctx context.Context, req *varvev1.GetPolicyRequest) (*varvev1.GetPolicyResponse, error) {
+	scope, err := s.env.Registry.Scope(ctx, req.GetScope())
+	if err != nil {
+		return nil, err
+	}
+	return s.env.Registry.Policy(ctx, scope)
+}
+
+func (s *adminService) AddStore(ctx context.Context, req *varvev1.AddStoreRequest) (*varvev1.AddStoreResponse, error) {
+	store, err := s.env.Registry.AddStore(ctx, req.GetName(), req.GetUrl())
+	return &varvev1.AddStoreResponse{Store: store}, err
+}
+
+func (s *adminService) ListStores(ctx context.Context, _ *varvev1.ListStoresRequest) (*varvev1.ListStoresResponse, error) {
+	stores, err := s.env.Registry.Stores(ctx)
+	return &varvev1.ListStoresResponse{Stores: stores}, err
+}

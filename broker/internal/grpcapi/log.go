@@ -1,0 +1,63 @@
+package grpcapi
+
+import (
+	"context"
+	"sync"
+
+	"github.com/varve/varve/broker/internal/partition"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+type logService struct {
+	varvev1.UnimplementedLogServiceServer
+	env    *partition.Env
+	router *router
+	strays *sync.WaitGroup
+}
+
+func (s *logService) Lookup(ctx context.Context, req *varvev1.LookupRequest) (*varvev1.LookupResponse, error) {
+	table := s.router.table
+	topic, err := table.Topic(ctx, req.GetTopic(), req.GetCreate())
+	if err != nil {
+		return nil, err
+	}
+	owners, err := table.Owners(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	return &varvev1.LookupResponse{
+		Topic: topic.Name.String(), Uid: topic.UID, Owners: owners, MaxMessageSize: uint32(s.env.MaxMessageSize), Broker: table.Address(),
+	}, nil
+}
+
+func (s *logService) log(ctx context.Context, name string, p int32, create bool) (*partition.Log, error) {
+	topic, err := s.router.table.Topic(ctx, name, create)
+	if err != nil {
+		return nil, err
+	}
+	return s.router.table.Log(ctx, topic, int(p))
+}
+
+func (s *logService) Read(req *varvev1.ReadRequest, stream varvev1.LogService_ReadServer) error {
+	ctx := stream.Context()
+	log, err := s.log(ctx, req.GetTopic(), req.GetPartition(), false)
+	if err != nil {
+		return err
+	}
+	scan, err := log.NewScan(ctx, req.GetFrom(), req.GetUntil(), req.GetFollow())
+	if err != nil {
+		return err
+	}
+	send := func(batches []*varvev1.StoredBatch) error {
+		if req.GetBatches() {
+			return stream.Send(&varvev1.ReadResponse{Batches: batches})
+		}
+		return unpack(req.GetPartition(), batches, func(messages []*varvev1.StoredMessage) error {
+			return stream.Send(&varvev1.ReadResponse{Messages: messages})
+		})
+	}
+	for err = stream.Send(&varvev1.ReadResponse{Range: scan.Range()}); err == nil; {
+		err = scan.Next(ctx, send)
+	}
+	return err
+}

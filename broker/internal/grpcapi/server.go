@@ -1,0 +1,105 @@
+// Package grpcapi is the broker's gRPC front end. It translates requests and errors, and
+// passes calls on to the partitions' owners; what they do is decided elsewhere.
+package grpcapi
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/reflection"
+	"google.golang.org/grpc/status"
+
+	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/broker/internal/owner"
+	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/internal/rpc"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// lastWords is how long calls get, when the server stops, to deliver their last receipts and errors.
+const lastWords = 500 * time.Millisecond
+
+// Server serves the public API.
+type Server struct {
+	grpc   *grpc.Server
+	health *health.Server
+	router *router
+	// strays are the goroutines that may outlive their call by a moment.
+	strays sync.WaitGroup
+}
+
+// New returns a server of a broker's partitions.
+func New(env *partition.Env, table *owner.Table) *Server {
+	s := &Server{health: health.NewServer(), router: &router{table: table, peers: map[string]*grpc.ClientConn{}}}
+	s.grpc = rpc.NewServer(
+		grpc.UnaryInterceptor(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
+			resp, err := handle(ctx, req)
+			return resp, toStatus(err)
+		}),
+		grpc.StreamInterceptor(func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return toStatus(handle(srv, stream))
+		}),
+	)
+	varvev1.RegisterLogServiceServer(s.grpc, &logService{env: env, router: s.router, strays: &s.strays})
+	varvev1.RegisterAdminServiceServer(s.grpc, &adminService{env: env, router: s.router})
+	for name := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	reflection.Register(s.grpc)
+	return s
+}
+
+// Serve takes connections until Stop.
+func (s *Server) Serve(l net.Listener) error {
+	if err := s.grpc.Serve(l); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// Retire makes health checks fail, so that load balancers look elsewhere.
+func (s *Server) Retire() { s.health.Shutdown() }
+
+// Stop ends all calls and connections.
+func (s *Server) Stop() {
+	defer time.AfterFunc(lastWords, s.grpc.Stop).Stop()
+	s.grpc.GracefulStop()
+	s.strays.Wait()
+	s.router.close()
+}
+
+var codeOfKind = map[fault.Kind]codes.Code{
+	fault.Internal:    codes.Internal,
+	fault.Invalid:     codes.InvalidArgument,
+	fault.NotFound:    codes.NotFound,
+	fault.Exists:      codes.AlreadyExists,
+	fault.Refused:     codes.FailedPrecondition,
+	fault.Unavailable: codes.Unavailable,
+	fault.DataLoss:    codes.DataLoss,
+}
+
+// toStatus gives an error its gRPC code. io.EOF is the good end of a stream.
+func toStatus(err error) error {
+	kind := fault.KindOf(err)
+	if kind == fault.Internal {
+		if _, ok := status.FromError(err); ok {
+			return err
+		}
+		switch {
+		case err == io.EOF: //nolint:errorlint // an error that merely wraps io.EOF is a failure
+			return nil
+		case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+			return status.FromContextError(err).Err()
+		}
+	}
+	return status.Error(codeOfKind[kind], err.Error())
+}

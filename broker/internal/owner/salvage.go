@@ -1,0 +1,39 @@
+package owner
+
+import (
+	"context"
+
+	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/metastore"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// Salvage loads a partition anew, after partition.Salvage. It returns what was lost, also with an error.
+func (t *Table) Salvage(ctx context.Context, topic registry.Topic, p int) ([]*varvev1.Loss, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	s := t.slot(topic, p)
+	for s.loading != nil {
+		if err := t.awaitLoad(ctx, s); err != nil {
+			return nil, err
+		}
+		s = t.slot(topic, p) // a load that finds another owner removes the slot
+	}
+	result := make(chan []*varvev1.Loss, 1)
+	t.load(s, func(guard metastore.Txn) error {
+		losses, err := partition.Salvage(t.ctx, t.env, topic, p, guard)
+		result <- losses
+		return err
+	})
+	err := t.awaitLoad(ctx, s)
+	if err == nil {
+		err = s.err
+	}
+	select {
+	case losses := <-result:
+		return losses, err
+	default:
+		return nil, err
+	}
+}

@@ -1,0 +1,127 @@
+package partition
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/wire"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// pendingAppend is a batch that awaits its receipt. A resend has no entry of its own: it
+// queues behind the original, and is answered from the marks when its turn comes.
+type pendingAppend struct {
+	producer *Producer
+	sequence int64
+	entry    entry.Entry
+}
+
+// append frames a valid batch and sends it to the bookies. Release is called, in every case, when its memory is free.
+func (l *Log) append(ctx context.Context, p *Producer, sequence int64, b *varvev1.Batch, release func()) error {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
+		release()
+		return err
+	}
+	defer l.turn.Release(1)
+	resend, err := l.takeResend(p, sequence)
+	if err == nil && !resend && l.open == nil {
+		err = l.openLedger()
+	}
+	if err != nil || resend {
+		release()
+		return err
+	}
+
+	open := l.open
+	lac, _ := open.writer.Confirmed()
+	meta, _ := (&wire.EntryMeta{ // encoding it cannot fail
+		Compression: int32(b.GetCompression()), UncompressedSize: b.GetUncompressedSize(), Producer: p.name, Sequence: sequence,
+	}).MarshalVT()
+	e := entry.New(entry.Header{
+		Ledger: open.writer.ID(), ID: open.framed.entries, LAC: lac, Messages: int(b.GetMessageCount()),
+		MessagesBefore: open.framed.after.messages, BytesBefore: open.framed.after.bytes,
+		Time: max(time.Now().UnixNano(), open.framed.lastTime),
+	}, meta, b.GetPayload())
+	open.framed = extentThrough(e)
+
+	l.mu.Lock()
+	l.pending.PushBack(pendingAppend{producer: p, sequence: sequence, entry: e})
+	p.owed++
+	l.marks.begin(p.name, sequence)
+	before := l.last().before
+	l.mu.Unlock()
+	open.writer.Add(e, release)
+
+	if open.full(l.policy(), before, open.framed) {
+		_ = l.closeLedger() // a failure ends the log, and the producer learns of it after its receipts
+	}
+	return nil
+}
+
+// takeResend queues a batch for its original's receipt, if the log has had it before.
+func (l *Log) takeResend(p *Producer, sequence int64) (bool, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if err := cmp.Or(p.finished, l.Err()); err != nil {
+		return false, err
+	}
+	switch l.marks.check(p.name, sequence) {
+	case fresh:
+		return false, nil
+	case forgotten:
+		return false, errSequence(p.name, sequence)
+	case repeated:
+	}
+	l.pending.PushBack(pendingAppend{producer: p, sequence: sequence})
+	p.owed++
+	l.deliver(-1)
+	return true, nil
+}
+
+func errSequence(producer string, sequence int64) error {
+	return fault.New(fault.Invalid, "producer %q is past sequence %d, and has no recent batch with it: "+
+		"give each new producer a name of its own, and number its batches upwards", producer, sequence)
+}
+
+// confirm makes the entries that the bookies have acknowledged readable, and answers their producers.
+func (l *Log) confirm() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.open == nil || l.Err() != nil {
+		return
+	}
+	lac, err := l.open.writer.Confirmed()
+	l.deliver(lac)
+	if err != nil {
+		l.logger.Warn("a write failed, so the partition will be recovered", "cause", err)
+		l.endLocked(err)
+	}
+}
+
+// deliver answers the pending appends up to the entry lac. It needs mu.
+func (l *Log) deliver(lac int64) {
+	for l.pending.Len() > 0 {
+		a := l.pending.Front()
+		if a.entry != nil && a.entry.ID() > lac {
+			break
+		}
+		l.pending.PopFront()
+		if a.entry == nil {
+			at, known := l.marks.find(a.producer.name, a.sequence)
+			a.producer.answer(Receipt{Sequence: a.sequence, Position: at}, known)
+			continue
+		}
+		at := Position{a.entry.Ledger(), a.entry.ID()}
+		l.lane.Add(a.entry)
+		l.spans[len(l.spans)-1].extent = extentThrough(a.entry)
+		l.marks.record(a.producer.name, Receipt{Sequence: a.sequence, Position: at}, a.entry.Time())
+		l.state.count(a.entry)
+		l.env.Totals.Messages.Add(int64(a.entry.Messages()))
+		l.env.Totals.Bytes.Add(int64(len(a.entry)))
+		a.producer.answer(Receipt{Sequence: a.sequence, Position: at}, true)
+		l.announce()
+	}
+}

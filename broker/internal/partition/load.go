@@ -1,0 +1,88 @@
+package partition
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+// Load opens a partition that the caller owns for as long as guard holds. It fences and
+// closes the ledger that an earlier owner left open, and rebuilds the deduplication
+// marks. It needs no store.
+func Load(ctx context.Context, env *Env, topic registry.Topic, partition int, guard metastore.Txn) (*Log, error) {
+	l := newLog(env, topic, partition, guard)
+	if err := l.load(ctx); err != nil {
+		return nil, l.end(err)
+	}
+	return l, nil
+}
+
+func newLog(env *Env, topic registry.Topic, partition int, guard metastore.Txn) *Log {
+	l := &Log{
+		env: env, topic: topic, partition: partition, guard: guard,
+		logger: env.Logger.With("topic", topic.Name.String(), "partition", partition),
+		lane:   env.Cache.NewLane(), turn: semaphore.NewWeighted(1), marks: newMarks(),
+	}
+	l.ctx, l.cancel = context.WithCancelCause(context.Background())
+	return l
+}
+
+func (l *Log) load(ctx context.Context) error {
+	if err := l.loadSpans(ctx); err != nil {
+		return err
+	}
+	if len(l.spans) > 0 && !l.last().closed() {
+		recovered, err := l.env.Ledgers.Recover(ctx, l.last().ledger, l.guard)
+		if err != nil {
+			return err
+		}
+		if err := l.closeRecovered(ctx, recovered); err != nil {
+			return err
+		}
+	}
+	return l.loadMarks(ctx)
+}
+
+func (l *Log) loadSpans(ctx context.Context) error {
+	prefix := wire.PartitionKey(wire.SpanPrefix, l.topic.UID, l.partition) + "/"
+	for stored, err := range l.env.Meta.Scan(ctx, prefix, "") {
+		if err != nil {
+			return err
+		}
+		s, err := l.decodeSpan(stored)
+		if err != nil {
+			return err
+		}
+		if previous := l.last(); len(l.spans) > 0 && (!previous.closed() || previous.after != s.before) {
+			return fmt.Errorf("its records in etcd are damaged: ledger %d does not follow from ledger %d", s.ledger, previous.ledger)
+		}
+		l.spans = append(l.spans, s)
+	}
+	l.countTiers()
+	return nil
+}
+
+// closeRecovered closes the last span, whose ledger recovery has closed. An empty one is deleted.
+func (l *Log) closeRecovered(ctx context.Context, recovered ledger.Ledger) error {
+	s := &l.spans[len(l.spans)-1]
+	if recovered.Last < 0 {
+		key := l.spanKey(s.ledger)
+		l.spans = l.spans[:len(l.spans)-1]
+		_, err := l.env.Meta.Commit(ctx, ledger.Delete(l.guard.If(key, s.revision).Delete(key), s.ledger))
+		return err
+	}
+	last, err := s.bookies.Read(ctx, recovered.Last, recovered.Last, 1)
+	if err != nil {
+		return err
+	}
+	s.extent, s.closedAt = extentThrough(last[0]), time.Now()
+	s.revision, err = l.env.Meta.Commit(ctx, l.putSpan(l.guard, *s))
+	return err
+}

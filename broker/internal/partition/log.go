@@ -1,0 +1,170 @@
+// Package partition is the log of one partition at its owner: a list of ledgers, of
+// which the last may be open, with one way in and one reader over all three tiers.
+package partition
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gammazero/deque"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/broker/internal/tailcache"
+	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/offload"
+)
+
+// Env is what all of a broker's logs share.
+type Env struct {
+	ClusterID      string
+	MaxMessageSize int
+
+	Meta     *metastore.Store
+	Registry *registry.Registry
+	Ledgers  *ledger.Client
+	Cache    *tailcache.Cache
+	Cold     *offload.ColdReader
+	Logger   *slog.Logger
+
+	Publish, Read, Background *budget.Share
+	Totals                    Totals
+}
+
+// Totals counts the work of all of a broker's logs.
+type Totals struct {
+	Messages, Bytes atomic.Int64 // acknowledged
+	Reads           TierCounts
+}
+
+// Position is the place of an entry. It need not exist.
+type Position struct{ Ledger, Entry int64 }
+
+// Compare orders positions as the log does.
+func (p Position) Compare(q Position) int {
+	return cmp.Or(cmp.Compare(p.Ledger, q.Ledger), cmp.Compare(p.Entry, q.Entry))
+}
+
+// Log is a partition from its loading to its end.
+//
+// A Log never mends itself. When a write fails, or it cannot tell what became of a change
+// in etcd, it ends, and everything that uses it fails. Its successor, here or on another
+// broker, recovers from what was stored. So nothing is ever stored past a failed write.
+//
+// Locks are taken in the order turn, mu, and then those of the ledger writer and the cache.
+type Log struct {
+	env       *Env
+	topic     registry.Topic
+	partition int
+	guard     metastore.Txn // holds while this Log's broker owns the partition, and has not loaded it again
+	logger    *slog.Logger
+	lane      *tailcache.Lane
+	reads     TierCounts
+	settings  atomic.Pointer[registry.Settings]
+	uploaded  atomic.Int64 // bytes of the upload under way
+
+	ctx     context.Context // its cause is why the log ended
+	cancel  context.CancelCauseFunc
+	running sync.WaitGroup
+
+	// turn is held to append, and to open or close a ledger.
+	turn *semaphore.Weighted
+
+	mu      sync.Mutex
+	spans   []span
+	open    *openLedger // written with both locks held
+	pending deque.Deque[pendingAppend]
+	marks   *marks
+	state   cursorState
+	changed chan struct{} // closed at the next change; nil if nobody waits
+	// Ledgers move through the tiers in order: the first `dropped` spans are only in a
+	// store, and the first `offloaded` are in one.
+	dropped, offloaded int
+	forceThrough       int64 // ledgers up to this id are offloaded whatever the policy says
+	upkeep, uploads    job
+}
+
+// Done returns a channel that is closed when the log has ended.
+func (l *Log) Done() <-chan struct{} { return l.ctx.Done() }
+
+// Err returns why the log has ended, or nil.
+func (l *Log) Err() error { return context.Cause(l.ctx) }
+
+// Close closes the open ledger, so that the next owner has nothing to recover, and ends the log.
+func (l *Log) Close(ctx context.Context, why error) {
+	if l.turn.Acquire(ctx, 1) == nil {
+		defer l.turn.Release(1)
+		stop := context.AfterFunc(ctx, func() { l.end(why) })
+		defer stop()
+		if err := l.closeLedger(); err != nil && ctx.Err() == nil {
+			l.logger.Warn("left a ledger for the next owner to recover", "cause", err)
+		}
+	}
+	l.Abandon(why)
+}
+
+// Abandon ends the log as it is, and waits for its background work.
+func (l *Log) Abandon(why error) {
+	l.end(why)
+	l.running.Wait()
+}
+
+// end ends the log, and returns the error that its users get.
+func (l *Log) end(why error) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.endLocked(why)
+	return l.Err()
+}
+
+func (l *Log) endLocked(why error) {
+	if l.Err() != nil {
+		return
+	}
+	if errors.Is(why, metastore.ErrConflict) {
+		why = ledger.ErrFenced
+	}
+	l.cancel(fault.Wrap(fault.Unavailable, l.describe(why)))
+	if l.open != nil {
+		l.open.writer.Abandon()
+	}
+	l.pending = deque.Deque[pendingAppend]{}
+}
+
+func (l *Log) describe(err error) error {
+	return fmt.Errorf("partition %d of %s: %w", l.partition, l.topic.Name, err)
+}
+
+// policy returns the topic's current settings.
+func (l *Log) policy() *registry.Settings {
+	s := l.settings.Load()
+	if s == nil || s.Outdated() {
+		s = l.env.Registry.Settings(l.topic)
+		l.settings.Store(s)
+	}
+	return s
+}
+
+// nextChange returns a channel that is closed when the spans or the state of a job next change. It needs mu.
+func (l *Log) nextChange() <-chan struct{} {
+	if l.changed == nil {
+		l.changed = make(chan struct{})
+	}
+	return l.changed
+}
+
+// announce wakes those who wait for a change. It needs mu.
+func (l *Log) announce() {
+	if l.changed != nil {
+		close(l.changed)
+		l.changed = nil
+	}
+}

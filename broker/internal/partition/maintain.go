@@ -1,0 +1,92 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/metastore"
+)
+
+// Bounds of the pause after a job has failed.
+const (
+	firstRetry = time.Second
+	lastRetry  = 30 * time.Second
+)
+
+// job is a kind of background work, of which a log does one piece at a time. It has a
+// goroutine only while there is work. Uploads are a job of their own, so that a slow
+// store holds nothing else up. Guarded by mu.
+type job struct {
+	running  bool
+	err      error // of the last piece
+	failures int   // in all
+	pause    time.Duration
+	retryAt  time.Time
+}
+
+// step is a piece of work.
+type step func(context.Context) error
+
+// Maintain starts the work that time or a change of policy has made due, and does not wait for it.
+func (l *Log) Maintain() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.maintain()
+}
+
+func (l *Log) maintain() {
+	l.start(&l.upkeep, l.nextUpkeep, "upkeep failed, and will be tried again")
+	l.start(&l.uploads, l.nextUpload, "offloading failed, and will be tried again")
+}
+
+// start runs a job's next step, if one is due. It needs mu, and so does next.
+func (l *Log) start(j *job, next func() step, complaint string) {
+	if j.running || l.Err() != nil || time.Now().Before(j.retryAt) {
+		return
+	}
+	work := next()
+	if work == nil {
+		j.err = nil
+		return
+	}
+	j.running = true
+	l.running.Go(func() {
+		err := work(l.ctx)
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		// A conflict means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
+		if errors.Is(err, metastore.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
+			l.endLocked(err)
+		}
+		if j.running, j.err = false, err; err == nil {
+			j.pause = 0
+		} else if l.Err() == nil {
+			j.failures++
+			j.pause = min(max(2*j.pause, firstRetry), lastRetry)
+			j.retryAt = time.Now().Add(j.pause)
+			l.logger.Warn(complaint, "cause", err, "in", j.pause)
+		}
+		l.announce()
+		l.maintain()
+	})
+}
+
+func (l *Log) nextUpkeep() step {
+	if l.rollDue() {
+		open := l.open
+		return func(ctx context.Context) error { return l.rollIf(ctx, func() bool { return l.open == open }) }
+	}
+	covered := func(s span) bool { return l.state.covers().Compare(s.end()) >= 0 }
+	if l.dropped < l.offloaded {
+		// A ledger leaves the bookies only once the marks can be rebuilt without it, and so without the store.
+		if s, policy := l.spans[l.dropped], l.policy(); covered(s) && max(time.Since(s.offloadedAt), 0) >= policy.KeepLocal {
+			return func(ctx context.Context) error { return l.drop(ctx, s, policy) }
+		}
+	}
+	if l.state.behind() || l.offloaded > 0 && !covered(l.spans[l.offloaded-1]) {
+		return l.snapshot
+	}
+	return nil
+}

@@ -1,0 +1,174 @@
+package partition
+
+import (
+	"context"
+	"io"
+	"strings"
+
+	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/names"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+const (
+	// maxUncollected is how many batches a producer may have whose receipts it has not collected.
+	maxUncollected = 4 * batch.Window
+	// appendOverhead is the memory of an entry in flight besides its payload: header, meta and bookkeeping.
+	appendOverhead = 1024
+)
+
+// Receipt says where a batch is durably stored.
+type Receipt struct {
+	Sequence int64
+	Position
+}
+
+// Producer is one ordered stream of batches into a log. One goroutine may call Append
+// and then Finish while another calls Receipts. After a failure it stores nothing more.
+type Producer struct {
+	log   *Log
+	name  string
+	slots chan struct{} // one for each batch appended whose receipt is not collected
+	ready chan struct{}
+
+	// Guarded by log.mu.
+	receipts []Receipt
+	owed     int
+	lost     bool  // a resend could not be answered, and so no later batch is
+	finished error // why no more batches come
+}
+
+// NewProducer attaches a producer. With a name, a batch that it sends again is stored once.
+func (l *Log) NewProducer(name string) (*Producer, error) {
+	if len(name) > names.MaxPart {
+		return nil, fault.New(fault.Invalid, "a producer's name of %d bytes is too long: use at most %d", len(name), names.MaxPart)
+	}
+	return &Producer{log: l, name: strings.Clone(name), slots: make(chan struct{}, maxUncollected), ready: make(chan struct{}, 1)}, nil
+}
+
+// Append checks a batch and sends it on its way, waiting while memory is short or a
+// ledger rolls. It does not keep the batch. An error also finishes the producer.
+func (p *Producer) Append(ctx context.Context, sequence int64, b *varvev1.Batch) error {
+	err := p.append(ctx, sequence, b)
+	if err != nil {
+		p.Finish(err)
+	}
+	return err
+}
+
+func (p *Producer) append(ctx context.Context, sequence int64, b *varvev1.Batch) error {
+	l := p.log
+	if limit := l.env.MaxMessageSize; len(b.GetPayload()) > limit+batch.Slack {
+		return fault.New(fault.Invalid, "a batch of %d bytes is over the limit of %d: send smaller batches, or raise the broker's --max-message-size",
+			len(b.GetPayload()), limit)
+	}
+	select {
+	case p.slots <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if err := p.validate(ctx, b); err != nil {
+		return err
+	}
+	cost := int64(len(b.GetPayload())) + appendOverhead
+	if err := l.env.Publish.Acquire(ctx, cost); err != nil {
+		return err
+	}
+	return l.append(ctx, p, sequence, b, func() { l.env.Publish.Release(cost) })
+}
+
+// validate keeps out a batch that would stop every reader.
+func (p *Producer) validate(ctx context.Context, b *varvev1.Batch) error {
+	env := p.log.env
+	if b.GetCompression() != varvev1.Compression_COMPRESSION_UNSPECIFIED {
+		scratch := int64(b.GetUncompressedSize())
+		if err := env.Publish.Acquire(ctx, scratch); err != nil {
+			return err
+		}
+		defer env.Publish.Release(scratch)
+	}
+	if err := batch.Validate(b, env.MaxMessageSize); err != nil {
+		return fault.Wrap(fault.Invalid, err)
+	}
+	return nil
+}
+
+// Finish says that no more batches come, because of an error or, with io.EOF, because all are sent.
+func (p *Producer) Finish(why error) {
+	p.log.mu.Lock()
+	defer p.log.mu.Unlock()
+	if p.finished == nil {
+		p.finished = why
+	}
+	p.signal()
+}
+
+// Receipts waits for receipts, and returns those that have come, in order. After the
+// last one it returns the error that finished the producer, or that ended the log.
+func (p *Producer) Receipts(ctx context.Context) ([]Receipt, error) {
+	for {
+		p.log.mu.Lock()
+		receipts, err := p.receipts, p.log.Err()
+		p.receipts = nil
+		if p.finished != nil && (p.owed == 0 || p.lost) {
+			err = p.finished
+		}
+		p.log.mu.Unlock()
+		for range receipts {
+			<-p.slots
+		}
+		if len(receipts) > 0 {
+			return receipts, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		select {
+		case <-p.ready:
+		case <-p.log.Done():
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// answer gives the producer its next receipt. It needs log.mu.
+func (p *Producer) answer(r Receipt, known bool) {
+	p.owed--
+	switch {
+	case p.lost:
+	case known:
+		p.receipts = append(p.receipts, r)
+	default:
+		p.lost, p.finished = true, errSequence(p.name, r.Sequence)
+	}
+	p.signal()
+}
+
+func (p *Producer) signal() {
+	select {
+	case p.ready <- struct{}{}:
+	default:
+	}
+}
+
+// Publish stores batches in order, without deduplication, and returns where they are once all are durable.
+func (l *Log) Publish(ctx context.Context, batches []*varvev1.Batch) ([]Receipt, error) {
+	p := &Producer{log: l, slots: make(chan struct{}, len(batches)), ready: make(chan struct{}, 1)}
+	for _, b := range batches {
+		if err := p.Append(ctx, 0, b); err != nil {
+			return nil, err
+		}
+	}
+	p.Finish(io.EOF)
+	var all []Receipt
+	for len(all) < len(batches) {
+		receipts, err := p.Receipts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, receipts...)
+	}
+	return all, nil
+}

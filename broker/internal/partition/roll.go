@@ -1,0 +1,101 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/metastore"
+)
+
+// openLedger is the ledger that takes appends. One is opened only when an entry is at hand for it.
+type openLedger struct {
+	writer   *ledger.Writer
+	openedAt time.Time
+	framed   extent // covers the entries in flight too; guarded by turn
+}
+
+// full reports whether a ledger that reaches so far should be closed.
+func (o *openLedger) full(p *registry.Settings, before totals, reach extent) bool {
+	return reach.entries >= p.RollEntries || reach.after.bytes-before.bytes >= p.RollBytes || time.Since(o.openedAt) >= p.RollAge
+}
+
+// Roll closes the open ledger, if there is one.
+func (l *Log) Roll(ctx context.Context) error { return l.rollIf(ctx, func() bool { return true }) }
+
+func (l *Log) rollIf(ctx context.Context, due func() bool) error {
+	if err := l.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer l.turn.Release(1)
+	if !due() {
+		return nil
+	}
+	return l.closeLedger()
+}
+
+// rollDue reports whether the open ledger should close though nothing is being appended. It needs mu.
+func (l *Log) rollDue() bool {
+	s := l.last()
+	return l.open != nil && (l.open.full(l.policy(), s.before, s.extent) || l.open.writer.WantsRepair())
+}
+
+// openLedger starts a ledger. It needs turn. A lack of bookies does not end the log, which can still be read.
+func (l *Log) openLedger() error {
+	l.mu.Lock()
+	previous := l.last()
+	l.mu.Unlock()
+	s := span{before: previous.after, extent: extent{after: previous.after, lastTime: previous.lastTime}}
+	writer, err := l.env.Ledgers.Create(l.ctx, ledger.Spec{
+		Owner: l.owner(), Quorum: l.policy().Quorum, Guard: l.guard, OnProgress: l.confirm,
+		Also: func(txn metastore.Txn, id int64) metastore.Txn {
+			s.ledger = id
+			return l.putSpan(txn, s)
+		},
+	})
+	if errors.Is(err, ledger.ErrUnavailable) {
+		return l.describe(err)
+	}
+	if err != nil {
+		return l.end(err)
+	}
+	s.revision, s.bookies = writer.CreatedAt(), l.env.Ledgers.NewReader(s.ledger)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.Err() == nil {
+		l.spans = append(l.spans, s)
+		l.open = &openLedger{writer: writer, openedAt: time.Now(), framed: s.extent}
+	}
+	return l.Err()
+}
+
+// closeLedger waits for the entries in flight, and closes the ledger and its span together. It needs turn.
+func (l *Log) closeLedger() error {
+	if l.open == nil || l.Err() != nil {
+		return l.Err()
+	}
+	l.mu.Lock()
+	s := l.last()
+	l.mu.Unlock()
+	s.extent, s.closedAt = l.open.framed, time.Now()
+	revision, err := l.open.writer.Close(l.ctx, l.putSpan(l.guard, s))
+	l.confirm() // the writer's own last call may still be on its way
+	if err != nil {
+		return l.end(err)
+	}
+	s.revision = revision
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spans[len(l.spans)-1], l.open = s, nil
+	l.announce()
+	l.maintain()
+	return nil
+}
+
+func (l *Log) owner() ledger.Owner {
+	return ledger.Owner{TopicUID: l.topic.UID, Partition: l.partition}
+}

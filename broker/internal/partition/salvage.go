@@ -1,0 +1,120 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// maxLosses is how many ranges of one ledger are reported one by one.
+const maxLosses = 100
+
+// Dispensable reports whether a ledger may leave the bookies without its owner's doing:
+// it is in a store, and the snapshot of the marks covers it. Neither can become untrue.
+func (env *Env) Dispensable(ctx context.Context, l ledger.Ledger) bool {
+	var span wire.SpanRecord
+	var state wire.StateRecord
+	if _, err := env.Meta.Get(ctx, wire.SpanKey(l.Owner.TopicUID, l.Owner.Partition, l.ID), &span); err != nil {
+		return false
+	}
+	if _, err := env.Meta.Get(ctx, wire.PartitionKey(wire.StatePrefix, l.Owner.TopicUID, l.Owner.Partition), &state); err != nil {
+		return false
+	}
+	return span.GetSegment() != nil && (&cursorState{record: &state}).covers().Compare(Position{l.ID, span.GetEntries()}) >= 0
+}
+
+// Salvage makes a partition loadable and readable by giving up, for good, whatever is only
+// on bookies that do not answer. An entry that is lost is replaced by one without
+// messages, so all others keep their ids. It returns what was lost, also with an error.
+func Salvage(ctx context.Context, env *Env, topic registry.Topic, partition int, guard metastore.Txn) ([]*varvev1.Loss, error) {
+	s := &salvage{Log: newLog(env, topic, partition, guard)}
+	defer s.cancel(nil)
+	if err := s.run(ctx); err != nil {
+		return s.losses, s.describe(err)
+	}
+	return s.losses, nil
+}
+
+type salvage struct {
+	*Log
+	losses []*varvev1.Loss
+}
+
+func (s *salvage) report(ledger int64, format string, args ...any) {
+	loss := &varvev1.Loss{Partition: int32(s.partition), Ledger: ledger, What: fmt.Sprintf(format, args...)}
+	s.logger.Warn("accepted a loss", "ledger", ledger, "what", loss.GetWhat())
+	s.losses = append(s.losses, loss)
+}
+
+func (s *salvage) run(ctx context.Context) error {
+	if err := s.loadSpans(ctx); err != nil {
+		return err
+	}
+	for i := s.offloaded; i < len(s.spans); i++ {
+		if err := s.salvageSpan(ctx, i); err != nil {
+			return err
+		}
+	}
+	return s.salvageMarks(ctx)
+}
+
+func (s *salvage) salvageSpan(ctx context.Context, i int) error {
+	sp := s.spans[i]
+	record, doubt, err := s.env.Ledgers.RecoverAcceptingLoss(ctx, sp.ledger, s.guard)
+	if err != nil {
+		return err
+	}
+	if doubt != "" {
+		s.report(sp.ledger, "any entries from %d on, of which there may be none: %s", record.Last+1, doubt)
+	}
+	var timeBefore int64
+	if i > 0 {
+		timeBefore = s.spans[i-1].lastTime
+	}
+	lost, err := s.env.Ledgers.FillLosses(ctx, sp.ledger, func(id int64, previous entry.Entry) entry.Entry {
+		reach := extent{after: sp.before, lastTime: timeBefore}
+		if previous != nil {
+			reach = extentThrough(previous)
+		}
+		return entry.New(entry.Header{
+			Ledger: sp.ledger, ID: id, LAC: id - 1, MessagesBefore: reach.after.messages, BytesBefore: reach.after.bytes, Time: reach.lastTime,
+		}, nil, nil)
+	})
+	if err != nil {
+		return err
+	}
+	for _, r := range lost[:min(len(lost), maxLosses)] {
+		s.report(sp.ledger, "entries %d to %d", r.First, r.Last)
+	}
+	if rest := lost[min(len(lost), maxLosses):]; len(rest) > 0 {
+		s.report(sp.ledger, "%d more runs of entries between %d and %d", len(rest), rest[0].First, rest[len(rest)-1].Last)
+	}
+	if sp.closed() {
+		return nil
+	}
+	return s.closeRecovered(ctx, record)
+}
+
+// salvageMarks replaces a snapshot that cannot be read by an empty one.
+func (s *salvage) salvageMarks(ctx context.Context) error {
+	if err := s.loadState(ctx); err != nil {
+		return err
+	}
+	if err := s.readSnapshot(ctx); !errors.Is(err, ledger.ErrUnavailable) {
+		return err
+	}
+	old := s.state.record.GetLedger()
+	s.state.record.Ledger = 0
+	if _, err := s.env.Meta.Commit(ctx, ledger.Delete(s.guard.Put(s.stateKey(), s.state.record), old)); err != nil {
+		return err
+	}
+	s.report(old, "no message, but the deduplication marks: a batch that a producer sends again may be stored twice")
+	return nil
+}

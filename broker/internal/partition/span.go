@@ -1,0 +1,146 @@
+package partition
+
+import (
+	"context"
+	"sort"
+	"time"
+
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+// span is one ledger's place in the partition. Only the open one may be empty.
+type span struct {
+	ledger int64
+	before totals // of the partition
+	// extent covers the acknowledged entries, and so grows while the ledger is open.
+	extent
+	closedAt time.Time // zero while it is open
+
+	upload      *wire.SpanRecord_Object
+	aborted     []*wire.SpanRecord_Object
+	segment     *wire.SpanRecord_Object
+	offloadedAt time.Time
+	offBookies  bool
+
+	revision metastore.Revision
+	bookies  *ledger.Reader
+}
+
+type totals struct{ messages, bytes int64 }
+
+// extent is how far a ledger reaches.
+type extent struct {
+	entries  int64
+	after    totals // of the partition
+	lastTime int64  // of the partition
+}
+
+// extentThrough returns the extent of a ledger whose last entry is e.
+func extentThrough(e entry.Entry) extent {
+	return extent{
+		entries: e.ID() + 1, lastTime: e.Time(),
+		after: totals{messages: e.MessagesBefore() + int64(e.Messages()), bytes: e.BytesBefore() + int64(len(e))},
+	}
+}
+
+func (s span) closed() bool    { return !s.closedAt.IsZero() }
+func (s span) messages() int64 { return s.after.messages - s.before.messages }
+func (s span) bytes() int64    { return s.after.bytes - s.before.bytes }
+
+// end returns the position just past the span's last entry.
+func (s span) end() Position { return Position{s.ledger, s.entries} }
+
+func (s span) encode() *wire.SpanRecord {
+	rec := &wire.SpanRecord{
+		MessagesBefore: s.before.messages, BytesBefore: s.before.bytes,
+		Entries: s.entries, Messages: s.messages(), Bytes: s.bytes(), LastTime: s.lastTime,
+		Upload: s.upload, Aborted: s.aborted, Segment: s.segment, OffBookies: s.offBookies,
+	}
+	if s.closed() {
+		rec.ClosedAt = s.closedAt.UnixNano()
+	}
+	if s.segment != nil {
+		rec.OffloadedAt = s.offloadedAt.UnixNano()
+	}
+	return rec
+}
+
+func (l *Log) decodeSpan(stored metastore.Record) (span, error) {
+	id, err := wire.LastNumber(stored.Key)
+	if err != nil {
+		return span{}, err
+	}
+	var rec wire.SpanRecord
+	if err := stored.Decode(&rec); err != nil {
+		return span{}, err
+	}
+	s := span{
+		ledger: id, before: totals{rec.GetMessagesBefore(), rec.GetBytesBefore()},
+		extent: extent{
+			entries: rec.GetEntries(), lastTime: rec.GetLastTime(),
+			after: totals{rec.GetMessagesBefore() + rec.GetMessages(), rec.GetBytesBefore() + rec.GetBytes()},
+		},
+		upload: rec.GetUpload(), aborted: rec.GetAborted(),
+		segment: rec.GetSegment(), offloadedAt: time.Unix(0, rec.GetOffloadedAt()), offBookies: rec.GetOffBookies(),
+		revision: stored.Revision, bookies: l.env.Ledgers.NewReader(id),
+	}
+	if rec.GetClosedAt() != 0 {
+		s.closedAt = time.Unix(0, rec.GetClosedAt())
+	}
+	return s, nil
+}
+
+func (l *Log) spanKey(ledger int64) string { return wire.SpanKey(l.topic.UID, l.partition, ledger) }
+
+// putSpan adds the writing of a span, over the revision that it has, to a transaction.
+func (l *Log) putSpan(txn metastore.Txn, s span) metastore.Txn {
+	return txn.If(l.spanKey(s.ledger), s.revision).Put(l.spanKey(s.ledger), s.encode())
+}
+
+// saveSpan stores a change to a closed span, together with txn, and then makes it in memory.
+func (l *Log) saveSpan(ctx context.Context, txn metastore.Txn, s *span) error {
+	revision, err := l.env.Meta.Commit(ctx, l.putSpan(txn, *s))
+	if err != nil {
+		return err
+	}
+	s.revision = revision
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.spans[l.spanIndex(Position{s.ledger, 0})] = *s
+	l.countTiers()
+	l.announce()
+	return nil
+}
+
+func (l *Log) countTiers() {
+	for l.offloaded < len(l.spans) && l.spans[l.offloaded].segment != nil {
+		l.offloaded++
+	}
+	for l.dropped < l.offloaded && l.spans[l.dropped].offBookies {
+		l.dropped++
+	}
+}
+
+// spanIndex returns the place of the first span that ends after p, or len(spans). It needs mu.
+func (l *Log) spanIndex(p Position) int {
+	return sort.Search(len(l.spans), func(i int) bool { return l.spans[i].end().Compare(p) > 0 })
+}
+
+// last returns the last span, or the zero span of a log that has none. It needs mu.
+func (l *Log) last() span {
+	if len(l.spans) == 0 {
+		return span{}
+	}
+	return l.spans[len(l.spans)-1]
+}
+
+// bytesFrom returns the size of the spans from the i-th on. It needs mu.
+func (l *Log) bytesFrom(i int) int64 {
+	if i >= len(l.spans) {
+		return 0
+	}
+	return l.last().after.bytes - l.spans[i].before.bytes
+}

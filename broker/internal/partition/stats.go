@@ -1,0 +1,70 @@
+package partition
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/varve/varve/internal/ledger"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// Stats returns the log's figures, all but its owner.
+func (l *Log) Stats() *varvev1.PartitionStats {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	stats := &varvev1.PartitionStats{
+		Partition: int32(l.partition), Ledgers: int64(len(l.spans)),
+		Bytes: l.bytesFrom(0), OffloadedBytes: l.bytesFrom(0) - l.bytesFrom(l.offloaded), LocalBytes: l.bytesFrom(l.dropped),
+		Reads: &varvev1.TierReads{Cache: l.reads[Cache].Load(), Bookie: l.reads[Bookies].Load(), Store: l.reads[Store].Load()},
+	}
+	if len(l.spans) > 0 {
+		stats.Messages = l.last().after.messages - l.spans[0].before.messages
+	}
+	if l.uploads.err != nil {
+		stats.OffloadError = l.uploads.err.Error()
+	}
+	return stats
+}
+
+// Ledgers yields the log's ledgers, oldest first.
+func (l *Log) Ledgers(ctx context.Context) iter.Seq2[*varvev1.Ledger, error] {
+	return func(yield func(*varvev1.Ledger, error) bool) {
+		for i := 0; ; i++ {
+			l.mu.Lock()
+			if i == len(l.spans) {
+				l.mu.Unlock()
+				return
+			}
+			s := l.spans[i]
+			l.mu.Unlock()
+			if info, err := l.describeSpan(ctx, s); !yield(info, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func (l *Log) describeSpan(ctx context.Context, s span) (*varvev1.Ledger, error) {
+	info := &varvev1.Ledger{
+		Partition: int32(l.partition), Id: s.ledger, State: varvev1.Ledger_STATE_OPEN,
+		Entries: s.entries, Messages: s.messages(), Bytes: s.bytes(), Store: s.segment.GetStore(), Object: s.segment.GetName(),
+	}
+	if s.closed() {
+		info.State = varvev1.Ledger_STATE_CLOSED
+	}
+	if s.entries > 0 {
+		info.LastTime = timestamppb.New(time.Unix(0, s.lastTime))
+	}
+	if !s.offBookies {
+		record, err := l.env.Ledgers.Get(ctx, s.ledger)
+		if err != nil && !errors.Is(err, ledger.ErrGone) {
+			return nil, err
+		}
+		info.Bookies = record.Bookies()
+	}
+	return info, nil
+}

@@ -1,0 +1,192 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
+)
+
+// unlimited is how a Policy says that there is no limit.
+const unlimited = -1
+
+func defaultPolicy(q quorum.Quorum) *varvev1.Policy {
+	return &varvev1.Policy{
+		Quorum:                &varvev1.Quorum{Ensemble: int32(q.E), Write: int32(q.W), Ack: int32(q.A)},
+		RollEntries:           new(int64(50_000)),
+		RollBytes:             new(int64(256 << 20)),
+		RollAgeMillis:         new((10 * time.Minute).Milliseconds()),
+		AutoCreate:            new(true),
+		KeepLocalMillis:       new((4 * time.Hour).Milliseconds()),
+		OffloadBytesPerSecond: new(int64(unlimited)),
+	}
+}
+
+// Scope is what a policy applies to. The zero Scope is the cluster.
+type Scope struct {
+	namespace names.Namespace
+	topicUID  string
+}
+
+func (t Topic) scope() Scope { return Scope{namespace: t.Name.Namespace, topicUID: t.UID} }
+
+// keys returns the keys, less their prefix, of the policies that apply to the scope, widest first.
+func (s Scope) keys() []string {
+	keys := []string{"cluster"}
+	if s.namespace != (names.Namespace{}) {
+		keys = append(keys, "namespace/"+s.namespace.String())
+	}
+	if s.topicUID != "" {
+		keys = append(keys, "topic/"+s.topicUID)
+	}
+	return keys
+}
+
+// Scope returns the scope that a request names, which must exist.
+func (r *Registry) Scope(ctx context.Context, s *varvev1.Scope) (Scope, error) {
+	switch s.GetScope().(type) {
+	case *varvev1.Scope_Namespace:
+		ns, err := r.parseNamespace(ctx, s.GetNamespace())
+		return Scope{namespace: ns}, err
+	case *varvev1.Scope_Topic:
+		name, err := ParseTopic(s.GetTopic())
+		if err != nil {
+			return Scope{}, err
+		}
+		t, err := r.Topic(ctx, name)
+		return t.scope(), err
+	}
+	return Scope{}, nil
+}
+
+// Policy returns the policy that applies to a scope, and its layers.
+func (r *Registry) Policy(ctx context.Context, s Scope) (*varvev1.GetPolicyResponse, error) {
+	err := r.sync(ctx, s)
+	return r.layers(s), err
+}
+
+// Sync returns once a topic's Settings reflect every change so far, through whichever broker it was made.
+func (r *Registry) Sync(ctx context.Context, t Topic) error { return r.sync(ctx, t.scope()) }
+
+// sync relies on policies and stores never being deleted: the latest revision of each is that of its record.
+func (r *Registry) sync(ctx context.Context, s Scope) error {
+	for _, key := range s.keys() {
+		stored, err := r.meta.Get(ctx, wire.PolicyPrefix+key, &varvev1.Policy{})
+		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+			return err
+		}
+		if err := r.policies.Await(ctx, stored.Revision); err != nil {
+			return err
+		}
+	}
+	for stored, err := range r.meta.Scan(ctx, wire.StorePrefix, "") {
+		if err == nil {
+			err = r.stores.Await(ctx, stored.Revision)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Registry) layers(s Scope) *varvev1.GetPolicyResponse {
+	return r.layersIn(r.policies.View(), s)
+}
+
+func (r *Registry) layersIn(view *metastore.View[*varvev1.Policy], s Scope) *varvev1.GetPolicyResponse {
+	effective := proto.CloneOf(r.defaults)
+	if name := r.defaultStore(); name != "" {
+		effective.OffloadStore = &name
+	}
+	var layers [3]*varvev1.Policy
+	for i, key := range s.keys() {
+		if layers[i] = view.Records[key].Value; layers[i] != nil {
+			proto.Merge(effective, layers[i])
+		}
+	}
+	return &varvev1.GetPolicyResponse{Effective: effective, Cluster: layers[0], Namespace: layers[1], Topic: layers[2]}
+}
+
+// UpdatePolicy sets the fields that are present in set, and clears those named in unset.
+func (r *Registry) UpdatePolicy(ctx context.Context, s Scope, set *varvev1.Policy, unset []string) error {
+	if err := r.checkPolicy(ctx, set); err != nil {
+		return err
+	}
+	keys := s.keys()
+	key := wire.PolicyPrefix + keys[len(keys)-1]
+	for {
+		policy := &varvev1.Policy{}
+		stored, err := r.meta.Get(ctx, key, policy)
+		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+			return err
+		}
+		for _, name := range unset {
+			field := policy.ProtoReflect().Descriptor().Fields().ByName(protoreflect.Name(name))
+			if field == nil {
+				return fault.New(fault.Invalid, "a policy has no setting %.40q: name a field of varve.v1.Policy", name)
+			}
+			policy.ProtoReflect().Clear(field)
+		}
+		if set != nil {
+			proto.Merge(policy, set)
+		}
+		at, err := r.meta.Commit(ctx, metastore.Txn{}.If(key, stored.Revision).Put(key, policy))
+		if err == nil {
+			return r.policies.Await(ctx, at)
+		}
+		if !errors.Is(err, metastore.ErrConflict) {
+			return err
+		}
+	}
+}
+
+func (r *Registry) checkPolicy(ctx context.Context, p *varvev1.Policy) error {
+	if p == nil {
+		return nil
+	}
+	if len(p.ProtoReflect().GetUnknown()) > 0 {
+		return fault.New(fault.Invalid, "the policy has a setting that this broker does not know: upgrade the broker")
+	}
+	if p.Quorum != nil {
+		if err := quorumOf(p).Check(); err != nil {
+			return fault.Wrap(fault.Invalid, err)
+		}
+	}
+	for _, limit := range []struct {
+		name  string
+		value *int64
+		least int64
+	}{
+		{"roll-entries", p.RollEntries, 1},
+		{"roll-size", p.RollBytes, 1},
+		{"roll-age", p.RollAgeMillis, 1},
+		{"after-age", p.OffloadAfterAgeMillis, 0},
+		{"after-size", p.OffloadAfterBytes, 0},
+		{"keep-local", p.KeepLocalMillis, 0},
+		{"rate", p.OffloadBytesPerSecond, 1},
+	} {
+		if v := limit.value; v != nil && *v < limit.least && *v != unlimited {
+			return fault.New(fault.Invalid, "%s cannot be %d: give %d or more, or unlimited", limit.name, *v, limit.least)
+		}
+	}
+	if p.OffloadStore != nil {
+		_, err := r.Store(ctx, p.GetOffloadStore())
+		return err
+	}
+	return nil
+}
+
+func quorumOf(p *varvev1.Policy) quorum.Quorum {
+	q := p.GetQuorum()
+	return quorum.Quorum{E: int(q.GetEnsemble()), W: int(q.GetWrite()), A: int(q.GetAck())}
+}

@@ -1,0 +1,91 @@
+package registry
+
+import (
+	"math"
+	"time"
+
+	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+// maxLedgerBytes closes a ledger, whatever the policy, while it still fits in one upload to any store.
+const maxLedgerBytes = 4 << 30
+
+// Settings is a topic's effective policy, ready for use: no limit is the largest value of its type.
+type Settings struct {
+	Quorum      quorum.Quorum
+	RollEntries int64
+	RollBytes   int64
+	RollAge     time.Duration
+
+	// Store is empty if there is none to offload to.
+	Store string
+	// A closed ledger is offloaded once either of these is reached.
+	OffloadAfterAge   time.Duration
+	OffloadAfterBytes int64
+	KeepLocal         time.Duration
+	OffloadRate       int64 // bytes a second
+
+	sources  []source
+	outdated [2]<-chan struct{}
+}
+
+type source struct {
+	key string
+	at  metastore.Revision
+}
+
+// Settings returns a topic's settings as this broker last saw them.
+func (r *Registry) Settings(t Topic) *Settings {
+	stores, policies := r.stores.View(), r.policies.View()
+	p := r.layersIn(policies, t.scope()).GetEffective()
+	s := &Settings{
+		Quorum: quorumOf(p), RollAge: age(p.RollAgeMillis),
+		RollEntries: min(limit(p.RollEntries), ledger.MaxEntries), RollBytes: min(limit(p.RollBytes), maxLedgerBytes),
+		Store: p.GetOffloadStore(), OffloadAfterAge: age(p.OffloadAfterAgeMillis), OffloadAfterBytes: limit(p.OffloadAfterBytes),
+		KeepLocal: age(p.KeepLocalMillis), OffloadRate: limit(p.OffloadBytesPerSecond),
+		outdated: [2]<-chan struct{}{stores.Outdated(), policies.Outdated()},
+	}
+	if p.OffloadAfterAgeMillis == nil && p.OffloadAfterBytes == nil {
+		s.OffloadAfterAge = 0
+	}
+	for _, key := range t.scope().keys() {
+		s.sources = append(s.sources, source{key: wire.PolicyPrefix + key, at: policies.Records[key].Revision})
+	}
+	return s
+}
+
+// Outdated reports whether a policy or a store, of any topic, has changed since.
+func (s *Settings) Outdated() bool {
+	select {
+	case <-s.outdated[0]:
+	case <-s.outdated[1]:
+	default:
+		return false
+	}
+	return true
+}
+
+// Guard adds the condition that the policies behind the settings are unchanged. What is deleted under it is not deleted under a stale policy.
+func (s *Settings) Guard(txn metastore.Txn) metastore.Txn {
+	for _, src := range s.sources {
+		txn = txn.If(src.key, src.at)
+	}
+	return txn
+}
+
+func limit(v *int64) int64 {
+	if v == nil || *v == unlimited {
+		return math.MaxInt64
+	}
+	return *v
+}
+
+func age(millis *int64) time.Duration {
+	if ms := limit(millis); ms < math.MaxInt64/int64(time.Millisecond) {
+		return time.Duration(ms) * time.Millisecond
+	}
+	return math.MaxInt64
+}

@@ -1,0 +1,90 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/gofrs/flock"
+)
+
+// A data folder holds:
+//
+//	FORMAT      "varve-data 1", the version of this layout
+//	LOCK        locked by the process that uses the folder
+//	meta/       etcd
+//	bookie/     a bookie; standalone's further ones are bookie-2/, bookie-3/, ...
+//	store/      standalone's default store
+const (
+	folderFormat = 1
+	formatLine   = "varve-data %d\n"
+)
+
+// claimFolder makes a data folder this process's. A folder that it refuses is left untouched.
+func claimFolder(dir string) (release func() error, err error) {
+	formatFile := filepath.Join(dir, "FORMAT")
+	content, err := os.ReadFile(formatFile)
+	fresh := errors.Is(err, fs.ErrNotExist)
+	if fresh {
+		err = os.MkdirAll(dir, 0o750)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot use data folder %s: %w; give --data a folder that this user can write", dir, err)
+	}
+	if !fresh {
+		var format int
+		if _, err := fmt.Sscanf(string(content), formatLine, &format); err != nil {
+			return nil, fmt.Errorf("%s is not Varve's, or is damaged: give --data another folder", formatFile)
+		}
+		if format > folderFormat {
+			return nil, fmt.Errorf("data folder %s has format %d, newer than the format %d of this Varve: upgrade Varve, or give --data another folder", dir, format, folderFormat)
+		}
+	}
+
+	lock := flock.New(filepath.Join(dir, "LOCK"))
+	locked, err := lock.TryLock()
+	if err != nil {
+		return nil, fmt.Errorf("cannot lock data folder %s: %w; give --data a folder that this user can write", dir, err)
+	}
+	if !locked {
+		return nil, fmt.Errorf("data folder %s is in use by another Varve process: stop that one, or give --data another folder", dir)
+	}
+	if fresh {
+		if err := writeDurably(formatFile, fmt.Appendf(nil, formatLine, folderFormat)); err != nil {
+			return nil, errors.Join(fmt.Errorf("cannot set up data folder %s: %w", dir, err), lock.Unlock())
+		}
+	}
+	return lock.Unlock, nil
+}
+
+// writeDurably creates a file whole or not at all, in a folder that may be new too.
+func writeDurably(path string, content []byte) error {
+	if err := os.WriteFile(path+".new", content, 0o640); err != nil {
+		return err
+	}
+	if err := syncPath(path + ".new"); err != nil {
+		return err
+	}
+	if err := os.Rename(path+".new", path); err != nil {
+		return err
+	}
+	return errors.Join(syncPath(filepath.Dir(path)), syncPath(filepath.Join(filepath.Dir(path), "..")))
+}
+
+func syncPath(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// bookieFolder returns the name of the folder of a process's i-th bookie, counting from 0.
+func bookieFolder(i int) string {
+	if i == 0 {
+		return "bookie"
+	}
+	return fmt.Sprintf("bookie-%d", i+1)
+}

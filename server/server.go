@@ -1,0 +1,251 @@
+// Package server runs any mix of Varve's roles in one process. It is what `varve serve`
+// and `varve standalone` call, and what a program that embeds Varve calls too.
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/varve/varve/bookie"
+	"github.com/varve/varve/broker"
+	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/metastore/embedded"
+)
+
+// Server is the running roles of a process.
+type Server struct {
+	cfg     Config
+	metrics *prometheus.Registry
+	ready   atomic.Bool
+
+	addr, httpAddr, metaAddr string
+	bookieAddrs              []string
+
+	closers  []func() error // in the order of starting
+	close    sync.Once
+	closeErr error
+	watchers sync.WaitGroup
+	ctx      context.Context // ends when a role fails or Close begins
+	fail     context.CancelCauseFunc
+}
+
+// layout is what differs between a plain process and a standalone.
+type layout struct {
+	bookies int
+	// private keeps the bookies on free loopback ports, whatever is bound and advertised.
+	private bool
+	store   broker.Store
+}
+
+var errClosed = errors.New("closed")
+
+// Start starts a process's roles, and returns once they are ready. While etcd cannot be reached it waits, until ctx ends.
+func Start(ctx context.Context, cfg Config) (*Server, error) {
+	return start(ctx, cfg, layout{bookies: 1})
+}
+
+func start(ctx context.Context, cfg Config, lay layout) (*Server, error) {
+	if err := cfg.complete(); err != nil {
+		return nil, err
+	}
+	s := &Server{cfg: cfg, metrics: prometheus.NewRegistry()}
+	s.ctx, s.fail = context.WithCancelCause(context.Background())
+	if err := s.startRoles(ctx, lay); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.ready.Store(true)
+	return s, nil
+}
+
+func (s *Server) startRoles(ctx context.Context, lay layout) error {
+	cfg := &s.cfg
+	if cfg.has(Meta) || cfg.has(Bookie) {
+		release, err := claimFolder(cfg.Data)
+		if err != nil {
+			return err
+		}
+		s.onClose(release)
+	}
+	var web, front, back net.Listener
+	for _, l := range []struct {
+		into       *net.Listener
+		addr, flag string
+	}{{&front, cfg.Listen, "--listen"}, {&back, cfg.BookieListen, "--bookie-listen"}, {&web, cfg.HTTPListen, "--http-listen"}} {
+		if l.addr != "" {
+			var err error
+			if *l.into, err = s.listen(l.addr, l.flag); err != nil {
+				return err
+			}
+		}
+	}
+	if web != nil {
+		s.serveHTTP(web)
+	}
+	meta, err := s.startMeta(ctx)
+	if err != nil {
+		return err
+	}
+	clusterID, err := joinCluster(ctx, meta, cfg.Cluster, cfg.Logger)
+	if err != nil {
+		return err
+	}
+	brokerMemory, bookieMemory := budget.Split(cfg.Memory, cfg.has(Broker), cfg.has(Bookie))
+	if cfg.has(Bookie) {
+		base := bookie.Config{Listener: back, Meta: meta, ClusterID: clusterID, Memory: bookieMemory}
+		if err := s.startBookies(ctx, base, lay); err != nil {
+			return err
+		}
+	}
+	if !cfg.has(Broker) {
+		return nil
+	}
+	return s.startBroker(ctx, broker.Config{
+		Listener: front, Advertise: cfg.advertised(cfg.Listen, front), Meta: meta, ClusterID: clusterID,
+		Memory: brokerMemory, MaxMessageSize: cfg.MaxMessageSize, Lease: cfg.Lease, RepairDelay: cfg.RepairDelay,
+		SingleCopy: lay.private && lay.bookies < 3, Store: lay.store, Logger: cfg.Logger,
+	})
+}
+
+// listen opens a listener that Close closes, if its role has not.
+func (s *Server) listen(addr, flag string) (net.Listener, error) {
+	l, err := rpc.Listen(addr, flag)
+	if err != nil {
+		return nil, err
+	}
+	s.onClose(func() error {
+		if err := l.Close(); !errors.Is(err, net.ErrClosed) {
+			return err
+		}
+		return nil
+	})
+	return l, nil
+}
+
+// startMeta starts the meta role, if there is one, and connects to the cluster's etcd.
+func (s *Server) startMeta(ctx context.Context) (meta *metastore.Store, err error) {
+	cfg := &s.cfg
+	var member *embedded.Member
+	if cfg.has(Meta) {
+		member, err = embedded.Start(ctx, embedded.Config{
+			Dir: filepath.Join(cfg.Data, "meta"), Listen: cfg.MetaListen, PeerListen: cfg.MetaPeerListen,
+			Advertise: cfg.Advertise, Name: cfg.Name, Peers: cfg.MetaPeers, Logger: cfg.Logger,
+		})
+		if err != nil {
+			return nil, err
+		}
+		s.metaAddr = member.Addr()
+		s.onClose(func() error { member.Close(); return nil })
+		s.watch("etcd", member.Stopped(), func() error { return errors.New("see the log") })
+	}
+	switch {
+	case len(cfg.Meta) > 0:
+		meta, err = metastore.Dial(cfg.Meta)
+	case member != nil:
+		meta = member.Connect()
+	default:
+		meta, err = metastore.Dial([]string{loopback + ":2379"})
+	}
+	if err == nil {
+		s.onClose(meta.Close)
+	}
+	return meta, err
+}
+
+func (s *Server) startBookies(ctx context.Context, base bookie.Config, lay layout) (err error) {
+	cfg := &s.cfg
+	base.Memory /= int64(lay.bookies)
+	base.Rack, base.DiskLimit, base.Lease, base.Logger = cfg.Rack, cfg.DiskLimit, cfg.Lease, cfg.Logger
+	for i := range lay.bookies {
+		bc, folder := base, bookieFolder(i)
+		bc.Dir, bc.JournalDir = filepath.Join(cfg.Data, folder), cfg.Journal
+		if i > 0 {
+			if bc.Listener, err = s.listen(loopback+":0", "--bookie-listen"); err != nil {
+				return err
+			}
+		}
+		if !lay.private {
+			bc.Advertise = cfg.advertised(cfg.BookieListen, bc.Listener)
+		} else if cfg.Journal != "" {
+			bc.JournalDir = filepath.Join(cfg.Journal, folder)
+		}
+		b, err := bookie.Start(ctx, bc)
+		if err != nil {
+			return err
+		}
+		s.bookieAddrs = append(s.bookieAddrs, b.Addr())
+		s.onClose(b.Close)
+		s.watch("the bookie in "+bc.Dir, b.Done(), b.Err)
+	}
+	return nil
+}
+
+func (s *Server) startBroker(ctx context.Context, cfg broker.Config) error {
+	b, err := broker.Start(ctx, cfg)
+	if err != nil {
+		return err
+	}
+	s.addr = b.Addr()
+	s.metrics.MustRegister(b.Collectors()...)
+	s.onClose(b.Close)
+	s.watch("the broker", b.Done(), b.Err)
+	return nil
+}
+
+func (s *Server) onClose(f func() error) { s.closers = append(s.closers, f) }
+
+func (s *Server) watch(role string, done <-chan struct{}, why func() error) {
+	s.watchers.Go(func() {
+		select {
+		case <-done:
+			s.ready.Store(false)
+			s.fail(fmt.Errorf("%s stopped: %w", role, why()))
+		case <-s.ctx.Done():
+		}
+	})
+}
+
+// Addr returns the broker's gRPC address, or "" without that role.
+func (s *Server) Addr() string { return s.addr }
+
+// HTTPAddr returns the address of the health checks and metrics, or "" if it is off.
+func (s *Server) HTTPAddr() string { return s.httpAddr }
+
+// BookieAddrs returns the addresses of the process's bookies.
+func (s *Server) BookieAddrs() []string { return slices.Clone(s.bookieAddrs) }
+
+// MetaAddr returns the address that the meta role listens on for clients, or "".
+func (s *Server) MetaAddr() string { return s.metaAddr }
+
+// Done returns a channel that is closed when a role has stopped by itself, or Close has begun.
+func (s *Server) Done() <-chan struct{} { return s.ctx.Done() }
+
+// Err returns why a role stopped by itself, or nil. Close must still be called.
+func (s *Server) Err() error {
+	if err := context.Cause(s.ctx); !errors.Is(err, errClosed) {
+		return err
+	}
+	return nil
+}
+
+// Close hands the process's work over and stops its roles, the broker first and etcd last.
+func (s *Server) Close() error {
+	s.close.Do(func() {
+		s.ready.Store(false)
+		s.fail(errClosed)
+		for _, closer := range slices.Backward(s.closers) {
+			s.closeErr = errors.Join(s.closeErr, closer())
+		}
+		s.watchers.Wait()
+	})
+	return s.closeErr
+}
