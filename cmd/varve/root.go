@@ -39,6 +39,7 @@ Every flag can also be set as VARVE_<FLAG> in the environment, or in a --config 
 	root.PersistentPreRunE = func(cmd *cobra.Command, _ []string) error {
 		return settings.Apply(cmd.Flags(), flagNames(root), os.Getenv)
 	}
+	root.AddCommand(newStandaloneCommand(), newServeCommand())
 	root.AddCommand(newProduceCommand(), newReadCommand())
 	root.AddCommand(newTopicCommand(), newPolicyCommand(), newStoreCommand(), newOffloadCommand())
 	root.AddCommand(newClusterCommand(), newBookieCommand())

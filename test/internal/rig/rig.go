@@ -1,0 +1,106 @@
+// Package rig runs the real varve binary for black-box tests: servers that can be
+// killed, paused and restarted, and client commands against them. Every process ends
+// with its test, and a failed test shows what each one logged.
+package rig
+
+import (
+	"fmt"
+	"io/fs"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// patience bounds every wait. It is generous, since only a failing test uses it up.
+const patience = 90 * time.Second
+
+var binary, moduleDir string
+
+// Main builds the binary, with the race detector if the tests have it, and runs the tests.
+func Main(m *testing.M) int {
+	dir, err := os.MkdirTemp("", "varve-test-")
+	if err == nil {
+		defer func() { _ = os.RemoveAll(dir) }()
+		err = build(dir)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "build varve:", err)
+		return 1
+	}
+	return m.Run()
+}
+
+func build(dir string) error {
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	if err != nil {
+		return err
+	}
+	binary, moduleDir = filepath.Join(dir, "varve"), filepath.Dir(string(goMod))
+	args := []string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary}
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		args = append(args, "-race")
+	}
+	cmd := exec.Command("go", append(args, "./cmd/varve")...)
+	cmd.Dir, cmd.Stderr = moduleDir, os.Stderr
+	return cmd.Run()
+}
+
+// Binary returns the path of the varve binary.
+func Binary() string {
+	noteSources()
+	return binary
+}
+
+// noteSources keeps "go test" from reusing a result once the binary's sources have
+// changed: it knows only of the files and folders that a running test has opened.
+var noteSources = sync.OnceFunc(func() {
+	_ = filepath.WalkDir(moduleDir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.IsDir() && path != moduleDir && strings.HasPrefix(entry.Name(), ".") {
+			return filepath.SkipDir
+		}
+		return nil
+	})
+})
+
+// Ports come from above the defaults and below those that the kernel hands out, so
+// that no connection takes a server's port while it is being restarted.
+const firstPort, portCount = 12000, 20000
+
+var (
+	portOffset = rand.N(portCount)
+	portsTried atomic.Int64
+)
+
+// FreeAddr returns a loopback address that is not in use, and that no other test here gets.
+func FreeAddr(t testing.TB) string {
+	t.Helper()
+	for range 100 {
+		addr := fmt.Sprintf("127.0.0.1:%d", firstPort+(portOffset+int(portsTried.Add(1)))%portCount)
+		if l, err := net.Listen("tcp", addr); err == nil && l.Close() == nil {
+			return addr
+		}
+	}
+	t.Fatal("found no free port")
+	return ""
+}
+
+// Await returns once done does, and fails the test if that takes too long.
+func Await(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s", what)
+		}
+		time.Sleep(pause)
+	}
+}
