@@ -1,0 +1,54 @@
+package tailcache
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/varve/varve/internal/entry"
+)
+
+const entrySize = 1000
+
+func at(ledger, id, seconds int64) entry.Entry {
+	return entry.New(entry.Header{Ledger: ledger, ID: id, LAC: -1, Time: seconds * 1e9}, nil, make([]byte, entrySize-entry.HeaderSize))
+}
+
+func ids(entries []entry.Entry) (all []int64) {
+	for _, e := range entries {
+		all = append(all, e.ID())
+	}
+	return all
+}
+
+func TestReadStaysWithinItsBounds(t *testing.T) {
+	lane := New(1 << 20).NewLane()
+	for _, e := range []entry.Entry{at(1, 5, 0), at(1, 6, 0), at(1, 7, 0), at(4, 0, 0)} {
+		lane.Add(e)
+	}
+	require.Equal(t, []int64{5, 6, 7}, ids(lane.Read(1, 5, 99, 1<<20)))
+	require.Equal(t, []int64{6}, ids(lane.Read(1, 6, 6, 1<<20)))
+	require.Equal(t, []int64{5, 6}, ids(lane.Read(1, 5, 99, 2*entrySize)))
+	require.Equal(t, []int64{5}, ids(lane.Read(1, 5, 99, 1)))
+	require.Empty(t, lane.Read(1, 4, 99, 1<<20), "a later entry is no stand-in")
+	require.Empty(t, lane.Read(2, 0, 99, 1<<20))
+}
+
+func TestOldestGoesFirstWhicheverLaneItIsIn(t *testing.T) {
+	c := New(3 * (entrySize + overhead))
+	quiet, busy := c.NewLane(), c.NewLane()
+	quiet.Add(at(1, 0, 10))
+	for id := range int64(3) {
+		require.NotEmpty(t, quiet.Read(1, 0, 0, 1))
+		busy.Add(at(1, id, 20+id))
+	}
+	require.Empty(t, quiet.Read(1, 0, 0, 1))
+	require.EqualValues(t, 3*(entrySize+overhead), c.Size())
+
+	c.Expire(time.Unix(22, 0))
+	require.Empty(t, busy.Read(1, 1, 2, 1<<20))
+	require.Equal(t, []int64{2}, ids(busy.Read(1, 2, 2, 1<<20)))
+	c.Expire(time.Unix(23, 0))
+	require.Zero(t, c.Size())
+}

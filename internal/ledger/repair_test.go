@@ -1,0 +1,144 @@
+package ledger
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
+)
+
+func TestRestartedBookieGetsOnlyWhatItMissed(t *testing.T) {
+	f := newFixture(t, 4, time.Hour)
+	spare := ""
+	for spare = range f.bookies {
+	}
+	f.stop(spare)
+	w := f.create(q332)
+	w.write(100)
+	away := f.get(w.ID()).Bookies()[0]
+	f.stop(away)
+	w.write(7)
+	require.True(t, f.finding(w.ID()).Short)
+	f.restart(away)
+	f.await("the wish for a roll", w.WantsRepair)
+	l := w.close()
+	f.restart(spare)
+
+	require.Equal(t, Finding{Short: true, Repairable: true}, f.finding(l.ID))
+	require.NoError(t, f.client.Repair(t.Context(), l.ID))
+	require.Equal(t, Finding{}, f.finding(l.ID))
+	require.EqualValues(t, 7*(entry.HeaderSize+len(payload(l.ID, 100))), f.client.RepairedBytes())
+	require.Equal(t, l.Fragments, f.get(l.ID).Fragments)
+}
+
+func TestBookieIsNotReplacedWithinTheDelay(t *testing.T) {
+	f := newFixture(t, 4, time.Hour)
+	w := f.create(q332)
+	w.write(5)
+	l := w.close()
+	require.Equal(t, Finding{}, f.finding(l.ID))
+	f.stop(l.Bookies()[0])
+	require.Equal(t, Finding{Short: true}, f.finding(l.ID))
+	f.restart(l.Bookies()[0])
+	require.Equal(t, Finding{}, f.finding(l.ID))
+}
+
+func TestAuditorReplacesALostBookie(t *testing.T) {
+	f := newFixture(t, 4, time.Millisecond)
+	var ledgers []Ledger
+	for range 8 {
+		w := f.create(q322)
+		w.send(30)
+		ledgers = append(ledgers, w.close())
+	}
+	for _, c := range []*Client{f.client, f.newClient(time.Millisecond)} {
+		presence, err := f.meta.Announce(t.Context(), "broker", &wire.BrokerLease{}, time.Minute, nil)
+		require.NoError(t, err)
+		repairs, err := c.StartRepairs(t.Context(), presence.Lease)
+		require.NoError(t, err)
+		t.Cleanup(func() {
+			repairs.Stop()
+			require.NoError(t, presence.Close(context.WithoutCancel(t.Context())))
+		})
+	}
+
+	// After the second loss there is no spare, and the ensembles narrow. The third leaves one copy.
+	for round := range 3 {
+		lost := f.get(ledgers[0].ID).Bookies()[0]
+		f.stop(lost)
+		for _, l := range ledgers {
+			if round < 2 {
+				f.await("the repair", func() bool { return f.finding(l.ID) == Finding{} })
+				require.NotContains(t, f.get(l.ID).Bookies(), lost)
+			}
+			f.requireEntries(l.ID, 30)
+		}
+	}
+	f.await("the obstacle", func() bool { return f.finding(ledgers[0].ID).Obstacle != "" })
+}
+
+func TestDrainKeepsWCopiesAndNamesWhatIsStuck(t *testing.T) {
+	f := newFixture(t, 3, time.Hour)
+	w := f.create(q332)
+	w.write(5)
+	l := w.close()
+	drained := l.Bookies()[0]
+	require.ErrorIs(t, f.client.SetDraining(t.Context(), "nobody", true), ErrNoBookie)
+	require.NoError(t, f.client.SetDraining(t.Context(), drained, true))
+	open := f.create(q332)
+	require.Contains(t, f.get(open.ID()).Bookies(), drained, "there is no other third bookie")
+	require.NotContains(t, f.create(q322).close().Bookies(), drained)
+
+	left, stuck, examples, err := f.client.Remaining(t.Context(), drained, 1)
+	require.NoError(t, err)
+	require.Equal(t, []int{2, 2, 1}, []int{left, stuck, len(examples)})
+	require.Contains(t, examples[0].Obstacle, "it needs 3 copies")
+
+	f.start(t.TempDir())
+	f.await("the wish for a roll", open.WantsRepair)
+	for _, id := range []int64{l.ID, open.close().ID} {
+		require.NoError(t, f.client.Repair(t.Context(), id))
+	}
+	left, _, _, err = f.client.Remaining(t.Context(), drained, 1)
+	require.NoError(t, err)
+	require.Zero(t, left)
+	require.Equal(t, Finding{}, f.finding(l.ID))
+}
+
+func TestAcceptedLossLeavesAReadableLedger(t *testing.T) {
+	f := newFixture(t, 3, time.Hour)
+	w := f.create(q322)
+	w.write(6)
+	w.write(3)
+	ensemble := f.get(w.ID()).Fragments[0].Ensemble
+	f.stop(ensemble[0])
+	f.stop(ensemble[1])
+	f.start(t.TempDir())
+	_, err := f.client.Recover(t.Context(), w.ID(), metastore.Txn{})
+	require.ErrorContains(t, err, "--accept-loss")
+
+	// The survivor knows that entries up to 5 at least were acknowledged; 0, 3 and 6 were only on the other two.
+	l, doubt, err := f.client.RecoverAcceptingLoss(t.Context(), w.ID(), metastore.Txn{})
+	require.NoError(t, err)
+	require.Contains(t, doubt, ensemble[0])
+	require.GreaterOrEqual(t, l.Last, int64(5))
+	lost, err := f.client.FillLosses(t.Context(), l.ID, func(id int64, previous entry.Entry) entry.Entry {
+		require.True(t, id == 0 && previous == nil || previous.ID() == id-1)
+		return entry.New(entry.Header{Ledger: l.ID, ID: id, LAC: -1}, nil, nil)
+	})
+	require.NoError(t, err)
+	require.Equal(t, []Range{{0, 0}, {3, 3}}, lost[:2])
+	for id, e := range f.readAll(l.ID, l.Last) {
+		if id%3 == 0 {
+			require.Zero(t, e.Messages())
+		} else {
+			require.Equal(t, payload(l.ID, int64(id)), e.Payload())
+		}
+	}
+	require.Equal(t, Finding{}, f.finding(l.ID))
+}
