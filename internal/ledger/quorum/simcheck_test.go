@@ -14,7 +14,7 @@ const (
 	unreadable   breach = "an entry cannot be read"
 	lacWentBack  breach = "the LAC went back"
 	malformed    breach = "the metadata is malformed"
-	strayRead    breach = "recovery read where it must not"
+	strayRead    breach = "recovery read too early or from the wrong bookie"
 	stalled      breach = "no progress without faults"
 	panicked     breach = "panic"
 )
@@ -121,9 +121,16 @@ func (w *world) checkFragments(fragments Fragments) {
 	}
 }
 
-func (w *world) checkRead(marked record, read Read) {
-	if !slices.Contains(marked.fragments.Last().Ensemble.WriteSet(read.First, w.quorum.W), read.From) {
+func (w *world) checkRead(a *attempt, read Read) {
+	ensemble := a.marked.fragments.Last().Ensemble
+	if !slices.Contains(ensemble.WriteSet(read.First, w.quorum.W), read.From) {
 		w.violate(strayRead, "%s is not in the write set of entry %d as marked", read.From, read.First)
+	}
+	unfenced := func(b string) bool { return b != Vacant && !slices.Contains(a.fenced, b) }
+	for seat := range ensemble {
+		if set := ensemble.WriteSet(int64(seat), w.quorum.W); count(set, unfenced) >= w.quorum.A && !a.machine.acceptLoss {
+			w.violate(strayRead, "of the write set %v, only %v are fenced", set, a.fenced)
+		}
 	}
 }
 
@@ -133,11 +140,15 @@ func (w *world) checkOwnerGoesOn() {
 	if w.violation != nil || o.stopped || w.etcd.record.state != open || w.running() < w.quorum.A {
 		return
 	}
+	caughtUp := func() {
+		if want := int64(len(w.entries)) - 1; w.acknowledged != want {
+			w.violate(stalled, "the owner acknowledged up to entry %d of %d, with %d bookies up", w.acknowledged, want, w.running())
+		}
+	}
+	caughtUp() // with no new entry to nudge it
 	o.add()
 	w.settle()
-	if want := int64(len(w.entries)) - 1; w.acknowledged != want {
-		w.violate(stalled, "the owner acknowledged up to entry %d of %d, with %d bookies up", w.acknowledged, want, w.running())
-	}
+	caughtUp()
 	w.reach(ownerWentOn)
 }
 

@@ -63,6 +63,7 @@ type attempt struct {
 	*recoverer
 	marked   record
 	machine  *Recovery
+	fenced   []string
 	inFlight int
 	over     bool
 }
@@ -117,7 +118,10 @@ func (a *attempt) start(work Work) {
 				lac = -1
 			}
 			reply(lac, nil)
-		}, func(lac int64) { a.machine.Fenced(name, lac) }, a.machine.Failed)
+		}, func(lac int64) {
+			a.fenced = append(a.fenced, name)
+			a.machine.Fenced(name, lac)
+		}, a.machine.Failed)
 	}
 	for _, read := range work.Reads {
 		a.read(read)
@@ -130,7 +134,7 @@ func (a *attempt) start(work Work) {
 
 func (a *attempt) read(read Read) {
 	w := a.world
-	w.checkRead(a.marked, read)
+	w.checkRead(a, read)
 	failed := a.machine.Failed
 	if w.flaw == timeoutIsAbsent {
 		failed = func(bookie string) {

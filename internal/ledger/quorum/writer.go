@@ -65,7 +65,9 @@ func (w *Writer) Writable() bool {
 	return w.fragments.Last().Ensemble.covers(w.quorum.W, w.quorum.A, w.live)
 }
 
-func (w *Writer) live(bookie string) bool { return bookie != Vacant && !slices.Contains(w.down, bookie) }
+func (w *Writer) live(bookie string) bool {
+	return bookie != Vacant && !slices.Contains(w.down, bookie)
+}
 
 // Sends returns the work that has come up since the last call.
 func (w *Writer) Sends() []Send {
