@@ -12,6 +12,7 @@ import (
 	"sync"
 	"syscall"
 
+	"github.com/varve/varve/bookie/internal/journal"
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/entry"
 )
@@ -112,8 +113,11 @@ func (f *Folder) Salvage(id ID, from int64, each func(offset int64, e entry.Entr
 	if err := checkVersion(file); err != nil {
 		return 0, fmt.Errorf("cannot use %s: %w", f.Path(id), err)
 	}
-	if err := errors.Join(file.SyncData(), disk.SyncDir(f.fs, f.dir)); err != nil {
+	if err := errors.Join(file.SyncData(), f.Sync()); err != nil {
 		return 0, err
+	}
+	if isJournal, err := journal.Scan(file, size, each); isJournal {
+		return size, err
 	}
 	return size, scan(file, from, size, each)
 }
@@ -126,8 +130,11 @@ func (f *Folder) Remove(ids []ID) error {
 		}
 		f.forget(id)
 	}
-	return disk.SyncDir(f.fs, f.dir)
+	return f.Sync()
 }
+
+// Sync makes the names of the logs durable.
+func (f *Folder) Sync() error { return disk.SyncDir(f.fs, f.dir) }
 
 // Close closes the files that are open for reading.
 func (f *Folder) Close() {

@@ -5,6 +5,7 @@
 //	 8  u32  CRC32C of the above
 //	12       entries, back to back
 //
+// or else it is a file that the journal has handed over, in the journal's format.
 // Entries carry their own ids, lengths and checksums, so the index can be rebuilt from the files.
 package entrylog
 

@@ -101,7 +101,7 @@ func (w *Writer) Sync() error {
 		return err
 	}
 	w.named = true
-	return disk.SyncDir(w.folder.fs, w.folder.dir)
+	return w.folder.Sync()
 }
 
 // Close closes the log without syncing it.

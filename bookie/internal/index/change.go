@@ -173,10 +173,12 @@ func (c *Change) commit() error {
 	defer x.mu.Unlock()
 	x.checkpoint = c.Checkpoint
 	for id, u := range c.logs {
+		x.logBytes -= x.logs[id].Size
 		if u == nil {
 			delete(x.logs, id)
 		} else {
 			x.logs[id] = *u
+			x.logBytes += u.Size
 		}
 	}
 	return nil

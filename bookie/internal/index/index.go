@@ -55,6 +55,7 @@ type Index struct {
 	mu         sync.Mutex
 	checkpoint Checkpoint
 	logs       map[entrylog.ID]Usage
+	logBytes   int64
 }
 
 // Open opens an index, or creates an empty one.
@@ -117,6 +118,7 @@ func (x *Index) load() error {
 		_, err := takeNumbers(v, &u.Size, &u.Live)
 		err = errors.Join(err, decodeKey(k, &id))
 		x.logs[entrylog.ID(id)] = u
+		x.logBytes += u.Size
 		return true, err
 	})
 }
@@ -137,13 +139,10 @@ func (x *Index) Logs() map[entrylog.ID]Usage {
 
 // DiskSize returns the size of the index and of the entry logs that it knows.
 func (x *Index) DiskSize() int64 {
-	size := int64(x.db.Metrics().DiskSpaceUsage())
+	own := int64(x.db.Metrics().DiskSpaceUsage())
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	for _, u := range x.logs {
-		size += u.Size
-	}
-	return size
+	return own + x.logBytes
 }
 
 // Damage returns the first damage that any use of the index has met, if any.

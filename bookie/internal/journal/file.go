@@ -25,6 +25,9 @@ type slot struct {
 	header fileHeader // generation 0 if it has no valid one
 	size   atomic.Int64
 	filled int // blocks up to here are known to exist
+	// retired says that the file is to be removed, never overwritten: it may be an entry log by another
+	// name. That goes for all that an earlier process left, which may have died handing one over.
+	retired bool
 }
 
 // writer writes one generation. It belongs to whoever leads the journal at the time.
@@ -38,9 +41,9 @@ type writer struct {
 	scratch  [Headroom]byte
 }
 
-// begin durably starts a generation in the writer's slot.
-func (w *writer) begin() error {
-	w.offset, w.synced = fileHeaderSize, fileHeaderSize
+// begin durably starts a generation in the writer's slot, which it makes at least size long.
+func (w *writer) begin(size int) error {
+	w.offset, w.synced = HeaderSize, HeaderSize
 	b := w.header.encode()
 	if w.size.Load() < initialSize {
 		b = append(b, zeros[:initialSize-len(b)]...)
@@ -49,6 +52,9 @@ func (w *writer) begin() error {
 	w.filled = max(w.filled, initialSize)
 	if _, err := w.file.WriteAt(b, 0); err != nil {
 		return err
+	}
+	if size > int(w.size.Load()) {
+		return w.lengthen(size)
 	}
 	return w.file.SyncData()
 }
@@ -87,10 +93,14 @@ func (w *writer) prepare(n int) error {
 	if grown == size {
 		return nil
 	}
-	if _, err := w.file.WriteAt(zeros[:1], int64(grown-1)); err != nil {
+	return w.lengthen(grown)
+}
+
+func (w *writer) lengthen(size int) error {
+	if _, err := w.file.WriteAt(zeros[:1], int64(size-1)); err != nil {
 		return err
 	}
-	w.size.Store(int64(grown))
+	w.size.Store(int64(size))
 	return w.file.SyncData()
 }
 

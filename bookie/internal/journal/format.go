@@ -2,7 +2,8 @@
 //
 // The journal is a sequence of generations, each in one file. Once a checkpoint has passed a
 // generation, its file is overwritten by a later one under the same name: a sync that changes
-// no metadata is much the fastest. Integers are little-endian. A file starts with
+// no metadata is much the fastest. The exception is a file that was handed over, to live on as
+// an entry log. Integers are little-endian. A file starts with
 //
 //	 0  u32  CRC32C of the rest of this header
 //	 4  4    "VJNL"
@@ -44,10 +45,11 @@ import (
 const (
 	// Headroom is the size of a record's header.
 	Headroom = 24
+	// HeaderSize is the offset of a file's first record.
+	HeaderSize = 32
 
-	fileHeaderSize = 32
-	magic          = "VJNL"
-	version        = 1
+	magic   = "VJNL"
+	version = 1
 
 	sealLength = 0
 	endLength  = math.MaxUint32
@@ -70,7 +72,7 @@ type fileHeader struct {
 }
 
 func (h fileHeader) encode() []byte {
-	b := make([]byte, fileHeaderSize)
+	b := make([]byte, HeaderSize)
 	copy(b[4:], magic)
 	le.PutUint32(b[8:], version)
 	le.PutUint32(b[12:], h.salt)
@@ -81,7 +83,7 @@ func (h fileHeader) encode() []byte {
 }
 
 func decodeFileHeader(b []byte) (fileHeader, error) {
-	if len(b) < fileHeaderSize || string(b[4:8]) != magic || le.Uint32(b) != crc32.Checksum(b[4:fileHeaderSize], castagnoli) {
+	if len(b) < HeaderSize || string(b[4:8]) != magic || le.Uint32(b) != crc32.Checksum(b[4:HeaderSize], castagnoli) {
 		return fileHeader{}, errBadHeader
 	}
 	if v := le.Uint32(b[8:]); v > version {
@@ -109,6 +111,7 @@ func (h fileHeader) recordChecksum(b []byte, offset int) uint32 {
 // contents is what a file holds of its generation.
 type contents struct {
 	entries []entry.Entry
+	offsets []int64 // of each entry
 	ended   bool
 	cut     bool // the file ends where a record should be
 	lostAt  int  // if not 0, the offset of a bad record that had been synced
@@ -119,7 +122,7 @@ func (h fileHeader) parse(file []byte) contents {
 	var c contents
 	firstBad, synced := 0, 0
 	tag := le.AppendUint64(nil, uint64(h.generation))
-	for offset := fileHeaderSize; !c.ended; {
+	for offset := HeaderSize; !c.ended; {
 		b := file[offset:]
 		if len(b) < Headroom {
 			c.cut = c.cut || firstBad == 0
@@ -135,7 +138,7 @@ func (h fileHeader) parse(file []byte) contents {
 				c.cut = true
 			default:
 				if e, err := entry.Parse(b[Headroom : Headroom+length]); err == nil && bytes.Equal(e[:4], b[20:24]) {
-					c.entries = append(c.entries, e)
+					c.entries, c.offsets = append(c.entries, e), append(c.offsets, int64(offset+Headroom))
 					offset += Headroom + len(e)
 					continue
 				}

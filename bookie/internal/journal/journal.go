@@ -4,8 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -175,7 +173,12 @@ func (j *Journal) roll(to Generation) error {
 	if err := old.sync(); err != nil {
 		return err
 	}
-	if err := j.begin(to); err != nil {
+	// After a long generation another is likely, which is so spared the syncs of growing.
+	size := 0
+	if old.offset > old.fullSize/2 {
+		size = old.fullSize
+	}
+	if err := j.begin(to, size); err != nil {
 		return err
 	}
 	err := old.mark(endLength)
@@ -185,14 +188,14 @@ func (j *Journal) roll(to Generation) error {
 	return errors.Join(err, old.file.Close())
 }
 
-func (j *Journal) begin(g Generation) error {
+func (j *Journal) begin(g Generation, size int) error {
 	s, isNew := j.takeSlot(fileHeader{generation: g, salt: rand.Uint32(), owner: j.opts.owner()})
 	file, err := j.opts.FS.OpenReadWrite(s.path, disk.Category)
 	if err != nil {
 		return err
 	}
-	w := &writer{slot: s, file: file, fullSize: fileHeaderSize + j.opts.GenerationSize + Headroom}
-	if err = w.begin(); err == nil && isNew {
+	w := &writer{slot: s, file: file, fullSize: HeaderSize + j.opts.GenerationSize + Headroom}
+	if err = w.begin(size); err == nil && isNew {
 		err = disk.SyncDir(j.opts.FS, j.opts.Dir)
 	}
 	if err != nil {
@@ -200,63 +203,6 @@ func (j *Journal) begin(g Generation) error {
 	}
 	j.w = w
 	return nil
-}
-
-func (j *Journal) takeSlot(h fileHeader) (s *slot, isNew bool) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if i := slices.IndexFunc(j.slots, j.isFree); i >= 0 {
-		j.slots[i].header = h
-		return j.slots[i], false
-	}
-	for n := 0; ; n++ {
-		path := filepath.Join(j.opts.Dir, fmt.Sprintf("%d%s", n, suffix))
-		if !slices.ContainsFunc(j.slots, func(s *slot) bool { return s.path == path }) {
-			s = &slot{path: path, header: h}
-			j.slots = append(j.slots, s)
-			return s, true
-		}
-	}
-}
-
-func (j *Journal) isFree(s *slot) bool { return s.header.generation < max(j.needed, 1) }
-
-// Release says that a durable checkpoint has made the generations before g needless.
-func (j *Journal) Release(g Generation) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.needed = g
-}
-
-// Trim removes the files that a burst has left, but for one spare.
-func (j *Journal) Trim() {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	if j.leading || j.err != nil {
-		return
-	}
-	var surplus []*slot
-	for _, s := range j.slots {
-		if j.isFree(s) {
-			surplus = append(surplus, s)
-		}
-	}
-	if len(surplus) < 2 {
-		return
-	}
-	s := surplus[len(surplus)-1]
-	j.slots = slices.DeleteFunc(j.slots, func(other *slot) bool { return other == s })
-	j.lead(func() error { return j.opts.FS.Remove(s.path) })
-}
-
-// Size returns the size of the journal's files.
-func (j *Journal) Size() (bytes int64) {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	for _, s := range j.slots {
-		bytes += s.size.Load()
-	}
-	return bytes
 }
 
 // Close drops whatever is queued and not synced.

@@ -87,7 +87,7 @@ func TestFilesAreRecycledAndLeftoversIgnored(t *testing.T) {
 		var rolled Ticket
 		g, rolled = j.Roll()
 		require.NoError(t, j.Sync(rolled))
-		j.Release(g)
+		require.NoError(t, j.Release(g))
 	}
 	require.NoError(t, j.Sync(j.Append(record(7, nil))))
 	require.EqualValues(t, 2*initialSize, j.Size())
@@ -104,17 +104,38 @@ func TestTrimKeepsOneSpare(t *testing.T) {
 	}
 	g, rolled := j.Roll()
 	require.NoError(t, j.Sync(rolled))
-	j.Release(g)
-	require.Eventually(t, func() bool {
-		j.Trim()
-		return j.Size() == 2*initialSize
-	}, 5*time.Second, time.Millisecond)
-	j.Trim()
+	require.NoError(t, j.Release(g))
+	require.NoError(t, j.Trim())
 	names, err := d.List("/")
 	require.NoError(t, err)
 	require.Len(t, names, 2)
 	_, damage := replay(t, d, g)
 	require.Empty(t, damage)
+}
+
+func TestAFileHandedOverIsNeverOverwritten(t *testing.T) {
+	for name, dies := range map[string]bool{"by the same process": false, "by the next one": true} {
+		t.Run(name, func(t *testing.T) {
+			d := disktest.New()
+			j := started(t, d)
+			j.Append(record(7, nil))
+			g, rolled := j.Roll()
+			require.NoError(t, j.Sync(rolled))
+			_, ok := j.HandOver(g-1, "/kept", 1<<20)
+			require.True(t, ok)
+			kept := read(t, d, "/kept")
+			if dies {
+				j = started(t, d)
+			}
+			for range 4 {
+				require.NoError(t, j.Release(g))
+				j.Append(record(8, nil))
+				g, rolled = j.Roll()
+				require.NoError(t, j.Sync(rolled))
+			}
+			require.Equal(t, kept, read(t, d, "/kept"))
+		})
+	}
 }
 
 func TestAMissingLastFileIsDamage(t *testing.T) {
@@ -137,7 +158,7 @@ func TestTheLastGroupIsSealedWhenIdle(t *testing.T) {
 	require.Eventually(t, func() bool {
 		b := bytes.Replace(read(t, d, "/0.journal"), []byte("payload"), []byte("rotten!"), 1)
 		h, _ := decodeFileHeader(b)
-		return h.parse(b).lostAt == fileHeaderSize
+		return h.parse(b).lostAt == HeaderSize
 	}, 5*time.Second, time.Millisecond)
 }
 
@@ -145,10 +166,10 @@ func TestARecordInsideAPayloadIsNoRecord(t *testing.T) {
 	d := disktest.New()
 	j := started(t, d)
 	require.NoError(t, j.Sync(j.Append(record(0, nil))))
-	inner := read(t, d, "/0.journal")[fileHeaderSize:][:Headroom+entry.HeaderSize]
+	inner := read(t, d, "/0.journal")[HeaderSize:][:Headroom+entry.HeaderSize]
 	require.NoError(t, j.Sync(j.Append(record(1, inner))))
 	b := read(t, d, "/0.journal")
-	b[fileHeaderSize+len(inner)]++ // makes replay search through the second record
+	b[HeaderSize+len(inner)]++ // makes replay search through the second record
 	h, err := decodeFileHeader(b)
 	require.NoError(t, err)
 	require.Len(t, h.parse(b).entries, 1)
@@ -164,7 +185,7 @@ func TestForeignFilesAreRefused(t *testing.T) {
 
 	b := read(t, d, "/0.journal")
 	b[8]++
-	le.PutUint32(b, crc32.Checksum(b[4:fileHeaderSize], castagnoli))
+	le.PutUint32(b, crc32.Checksum(b[4:HeaderSize], castagnoli))
 	require.NoError(t, disk.WriteFile(d, "/0.journal", b))
 	_, err = Open(options(d))
 	require.ErrorIs(t, err, disk.ErrNewerFormat)

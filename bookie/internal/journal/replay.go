@@ -67,9 +67,9 @@ func inspect(opts Options, path string) (*slot, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &slot{path: path}
+	s := &slot{path: path, retired: true}
 	s.size.Store(info.Size())
-	b, err := disk.ReadFile(opts.FS, path, fileHeaderSize)
+	b, err := disk.ReadFile(opts.FS, path, HeaderSize)
 	if err == nil {
 		s.header, err = decodeFileHeader(b)
 	}
@@ -89,7 +89,7 @@ func (j *Journal) Replay(from Generation, apply func([]entry.Entry) error) (dama
 	j.needed = from
 	expected := from // the generation known to exist next, or 0
 	for _, s := range j.slots {
-		if j.isFree(s) {
+		if j.isPast(s) {
 			continue
 		}
 		g := s.header.generation
@@ -120,41 +120,65 @@ func (j *Journal) Replay(from Generation, apply func([]entry.Entry) error) (dama
 	return damage, nil
 }
 
-func (j *Journal) replayFile(s *slot, apply func([]entry.Entry) error) (contents, error) {
+func (j *Journal) replayFile(s *slot, apply func([]entry.Entry) error) (c contents, err error) {
 	file, err := j.opts.FS.Open(s.path)
 	if err != nil {
-		return contents{}, err
+		return c, err
 	}
 	defer file.Close()
-	b, err := offheap.Alloc(int(s.size.Load()))
+	err = s.header.read(file, s.size.Load(), func(found contents) error {
+		if c = found; len(c.entries) == 0 {
+			return nil
+		}
+		return apply(c.entries)
+	})
+	return c, err
+}
+
+// read parses a file, and passes on its contents, whose entries are valid only during the call.
+func (h fileHeader) read(file io.ReaderAt, size int64, use func(contents) error) error {
+	b, err := offheap.Alloc(int(size))
 	if err != nil {
-		return contents{}, err
+		return err
 	}
 	defer offheap.Free(b)
 	unreadable := 0
 	for at := 0; at < len(b); at += readStep {
 		_, err := file.ReadAt(b[at:min(at+readStep, len(b))], int64(at))
 		if errors.Is(err, syscall.EIO) {
-			unreadable = max(at, fileHeaderSize)
+			unreadable = max(at, HeaderSize)
 		} else if err != nil && !errors.Is(err, io.EOF) {
-			return contents{}, err
+			return err
 		}
 	}
-	c := s.header.parse(b)
+	c := h.parse(b)
 	c.lostAt = cmp.Or(c.lostAt, unreadable)
-	if len(c.entries) == 0 {
-		return c, nil
-	}
-	return c, apply(c.entries)
+	return use(c)
 }
 
-// Start begins a new generation. Whatever Replay found must be recorded durably before, since
-// the evidence may be overwritten, and a checkpoint must name the new generation before any Append.
-func (j *Journal) Start() (Generation, error) {
-	// A process that died may have left files whose names are not durable yet.
-	if err := disk.SyncDir(j.opts.FS, j.opts.Dir); err != nil {
-		return 0, err
+// Scan passes on the valid entries of a file that was handed over. It reports false if the file is not of that kind.
+func Scan(file io.ReaderAt, size int64, each func(offset int64, e entry.Entry) error) (bool, error) {
+	var b [HeaderSize]byte
+	n, _ := file.ReadAt(b[:], 0)
+	h, err := decodeFileHeader(b[:n])
+	if errors.Is(err, errBadHeader) {
+		return false, nil
+	} else if err != nil {
+		return true, err
 	}
+	return true, h.read(file, size, func(c contents) error {
+		for i, e := range c.entries {
+			if err := each(c.offsets[i], e); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Start begins a new generation. Whatever Replay found must be recorded durably before,
+// and a checkpoint must name the new generation before any Append.
+func (j *Journal) Start() (Generation, error) {
 	j.last++
-	return j.last, j.begin(j.last)
+	return j.last, j.begin(j.last, 0)
 }

@@ -6,8 +6,12 @@ import (
 	"iter"
 
 	"github.com/varve/varve/bookie/internal/index"
+	"github.com/varve/varve/bookie/internal/journal"
 	"github.com/varve/varve/internal/entry"
 )
+
+// largeEntry is the average size from which the entries of a table are left in their journal file.
+const largeEntry = 32 << 10
 
 // Checkpoint moves all that the write cache holds now to the entry logs.
 func (s *Store) Checkpoint() error {
@@ -43,14 +47,40 @@ func (s *Store) flushOldest() error {
 	}
 	err := s.index.Update(func(c *index.Change) error {
 		c.Checkpoint.Journal = t.next
+		if adopted, err := s.adopt(c, t); adopted {
+			return err
+		}
 		return s.append(c, t.Sorted())
 	})
 	if err != nil {
 		return err
 	}
-	s.journal.Release(t.next)
 	s.retire()
-	return nil
+	return s.journal.Release(t.next)
+}
+
+// adopt makes an entry log of a table's journal file, if that is a well-filled file of large entries.
+// Those read well enough unsorted, and to write them once instead of twice is what lets a saturated
+// disk take more. Small entries are copied: they need sorting, and the fast syncs of a recycled file.
+func (s *Store) adopt(c *index.Change, t *table) (adopted bool, err error) {
+	if t.Used() < s.sizes.table/2 || t.Used() < t.Count()*largeEntry {
+		return false, nil
+	}
+	id := s.lastLog + 1
+	size, adopted := s.journal.HandOver(t.next-1, s.logs.Path(id), int64(t.Used())/3*4)
+	if !adopted {
+		return false, nil
+	}
+	s.lastLog = id
+	c.SetLogSize(id, size)
+	for offset, e := range t.Sorted() {
+		l := index.Location{ID: e.ID(), Log: id, Offset: journal.HeaderSize + int64(offset), Size: len(e)}
+		if err := c.Put(e.Ledger(), l, e.LAC()); err != nil {
+			return true, err
+		}
+	}
+	// Only the last log may grow, since a start looks at no other's tail.
+	return true, errors.Join(s.closeLog(), s.logs.Sync())
 }
 
 // write runs work with the entry logs and the index to itself. If work meets damage
@@ -80,8 +110,8 @@ func (s *Store) write(work func() error) error {
 }
 
 // append syncs entries in the entry logs, and points the index at them.
-func (s *Store) append(c *index.Change, entries iter.Seq[entry.Entry]) error {
-	for e := range entries {
+func (s *Store) append(c *index.Change, entries iter.Seq2[int, entry.Entry]) error {
+	for _, e := range entries {
 		if err := s.appendOne(c, e); err != nil {
 			return err
 		}

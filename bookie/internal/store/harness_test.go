@@ -66,7 +66,7 @@ type key struct{ ledger, id int64 }
 func (k key) entry() entry.Entry {
 	rng := rand.New(rand.NewPCG(uint64(k.ledger), uint64(k.id)))
 	payload := make([]byte, rng.IntN(1500))
-	if k.id%50 == 49 {
+	if k.id%50 == 49 { // large enough to be left in its journal file
 		payload = make([]byte, 40<<10)
 	}
 	for i := 0; i < len(payload); i += 16 {

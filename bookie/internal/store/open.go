@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"path/filepath"
 	"slices"
 
@@ -17,9 +18,14 @@ import (
 
 // Open brings a store back to where its last sync left it. The caller has locked its folders.
 func Open(opts Options) (*Store, error) {
+	usage, err := opts.FS.GetDiskUsage(opts.Dir)
+	if err != nil {
+		return nil, err
+	}
+	capacity := int64(min(usage.TotalBytes, math.MaxInt64))
 	s := &Store{
 		opts:    opts,
-		sizes:   sizesFor(opts.Memory, opts.DiskLimit),
+		sizes:   sizesFor(opts.Memory, min(capacity, cmp.Or(opts.DiskLimit, capacity))),
 		sealed:  make(chan struct{}, 1),
 		changed: make(chan struct{}, 1),
 		failed:  make(chan struct{}),
@@ -69,7 +75,9 @@ func (s *Store) open() (err error) {
 	if err != nil {
 		return err
 	}
-	s.journal.Release(generation)
+	if err := s.journal.Release(generation); err != nil {
+		return err
+	}
 	return s.measure()
 }
 
@@ -87,7 +95,7 @@ func (s *Store) recover() error {
 		slices.SortFunc(entries, func(a, b entry.Entry) int {
 			return cmp.Or(cmp.Compare(a.Ledger(), b.Ledger()), cmp.Compare(a.ID(), b.ID()))
 		})
-		return s.index.Update(func(c *index.Change) error { return s.append(c, slices.Values(entries)) })
+		return s.index.Update(func(c *index.Change) error { return s.append(c, slices.All(entries)) })
 	})
 	if err != nil {
 		return err
@@ -103,7 +111,7 @@ func (s *Store) recover() error {
 		return nil
 	}
 	return s.index.Update(func(c *index.Change) error {
-		c.Checkpoint.Doubt = max(c.Checkpoint.Doubt, s.opts.LastLedger)
+		c.Checkpoint.Doubt = max(c.Checkpoint.Doubt, s.opts.LastLedger, s.highest)
 		s.opts.Logger.Warn("entries may be lost: a miss in these ledgers will be answered as unknown", "up_to_ledger", c.Checkpoint.Doubt)
 		return nil
 	})

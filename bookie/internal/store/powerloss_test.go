@@ -140,6 +140,9 @@ func (sim *simulation) add() {
 		first := sim.rng.Int64N(simIDs - 8)
 		keys = append(keys, keysOf(sim.ledgers[sim.rng.IntN(simLedgers)], first, first+sim.rng.Int64N(8))...)
 	}
+	if sim.rng.IntN(4) == 0 {
+		keys = append(keys, key{keys[0].ledger, 50*sim.rng.Int64N(simIDs/50) + 49})
+	}
 	write(sim.t, sim.store, keys...)
 	sim.promise(func(p *promises) {
 		for _, k := range keys {

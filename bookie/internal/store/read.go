@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 
 	"github.com/varve/varve/bookie/internal/index"
@@ -12,7 +13,7 @@ import (
 
 const (
 	maxAnswer    = 4 << 20
-	minReadAhead = 1 << 20
+	readAheadGap = 4 << 10 // is fetched rather than skipped
 )
 
 // errMoved says that compaction or collection took an entry away between its lookup and its reading.
@@ -121,8 +122,11 @@ func (s *Store) read(ctx context.Context, a *Answer, ledger, first int64, sel *s
 			sel.candidates[i].data = nil
 		}
 	}
-	if err := s.readLogs(ctx, a, ledger, sel.candidates, sel.last < asked || len(sel.candidates) > 1); err != nil {
+	if err := s.readLogs(ctx, a, ledger, sel.candidates); err != nil {
 		return err
+	}
+	if a.taken > 0 && (sel.last < asked || len(sel.candidates) > 1) && sel.last < math.MaxInt64 {
+		s.readAhead(ledger, sel.last+1, a.taken)
 	}
 	a.conclude(sel.candidates, first, sel.last, doubt)
 	return nil
@@ -148,11 +152,11 @@ func (s *Store) selectCached(sel *selection, ledger, first int64) (pinned []*tab
 }
 
 // readLogs reads the candidates that are in entry logs.
-func (s *Store) readLogs(ctx context.Context, a *Answer, ledger int64, candidates []candidate, sequential bool) error {
-	size, final := 0, index.Location{}
+func (s *Store) readLogs(ctx context.Context, a *Answer, ledger int64, candidates []candidate) error {
+	size := 0
 	for _, c := range candidates {
 		if c.Log != 0 {
-			size, final = size+c.Size, c.Location
+			size += c.Size
 		}
 	}
 	if size == 0 {
@@ -166,10 +170,31 @@ func (s *Store) readLogs(ctx context.Context, a *Answer, ledger int64, candidate
 	if err != nil {
 		return err
 	}
-	if sequential {
-		s.logs.ReadAhead(final.Log, final.Offset+int64(final.Size), int64(max(size, minReadAhead)))
-	}
 	return s.recordDamage(ledger, damaged)
+}
+
+// readAhead has the system fetch about size bytes of a ledger's next entries, wherever they lie.
+func (s *Store) readAhead(ledger, first, size int64) {
+	var span index.Location
+	fetch := func() {
+		if span.Log != 0 {
+			s.logs.ReadAhead(span.Log, span.Offset, int64(span.Size))
+		}
+	}
+	// The read of those entries will meet any error again.
+	_ = s.withIndex(func(x *index.Index) error {
+		return x.Locate(ledger, first, math.MaxInt64, func(l index.Location) bool {
+			if gap := l.Offset - span.Offset - int64(span.Size); l.Log == span.Log && gap >= 0 && gap <= readAheadGap {
+				span.Size += int(gap) + l.Size
+			} else {
+				fetch()
+				span = l
+			}
+			size -= int64(max(l.Size, entry.HeaderSize))
+			return size > 0
+		})
+	})
+	fetch()
 }
 
 // conclude fills in the answer. One answer cannot call some ids absent and

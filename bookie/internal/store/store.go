@@ -2,7 +2,7 @@
 //
 // An entry is copied once, into the active table of the write cache, and the journal writes
 // it from there. A table and a journal generation begin and end together. A table that is
-// full or old is sealed, and then checkpointed: its entries are synced in an entry log, and
+// full or old is sealed, and then checkpointed: its entries become durable in an entry log, and
 // one index commit records both where they are and that the generation is no longer needed.
 // Only then does the table leave the cache, so a look at the cache and then at the index
 // misses nothing.
@@ -92,16 +92,14 @@ type sizes struct {
 	log          int64
 }
 
-func sizesFor(memory, diskLimit int64) sizes {
-	cache, log := min(memory/4*3, 128<<20), int64(64<<20)
-	if diskLimit > 0 {
-		cache, log = min(cache, diskLimit/10), min(log, diskLimit/16)
-	}
+// sizesFor keeps the journal and the reserve to a modest part of a small disk.
+func sizesFor(memory, capacity int64) sizes {
+	cache := min(memory/4*3, capacity/10, 128<<20)
 	table := max(min(cache/3, 16<<20), 16<<10)
 	return sizes{
 		table: int(table), cache: int(max(cache, 2*table)),
 		reads: memory / 16 * 3, index: min(memory/32, 8<<20),
-		log: log,
+		log: min(capacity/16, 64<<20),
 	}
 }
 
@@ -169,10 +167,14 @@ func (s *Store) run() {
 			return
 		case <-s.sealed:
 		case <-ticker.C:
-			if s.age() {
-				s.journal.Trim()
-			}
-			_ = s.write(func() error { return nil }) // measures the disk, and rebuilds a damaged index
+			calm := s.age()
+			// Any write, even of nothing, measures the disk and rebuilds a damaged index.
+			_ = s.write(func() error {
+				if calm {
+					return s.journal.Trim()
+				}
+				return nil
+			})
 		}
 		_ = s.flushSealed() // fails only with the store
 	}

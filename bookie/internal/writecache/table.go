@@ -29,6 +29,7 @@ type Table struct {
 	buf      []byte
 	headroom int
 	used     int
+	count    int
 	overhead int
 	ledgers  map[int64][]item // ascending, each id once
 }
@@ -48,6 +49,9 @@ func (t *Table) Size() int { return len(t.buf) }
 // Used returns the bytes of the entries and their headroom.
 func (t *Table) Used() int { return t.used }
 
+// Count returns how many entries were put.
+func (t *Table) Count() int { return t.count }
+
 // Fits reports whether Put has room for an entry.
 func (t *Table) Fits(e entry.Entry) bool {
 	return t.used+t.overhead+t.headroom+len(e) <= len(t.buf)
@@ -59,6 +63,7 @@ func (t *Table) Put(e entry.Entry) (record []byte) {
 	copy(record[t.headroom:], e)
 	it := item{id: e.ID(), offset: uint32(t.used + t.headroom), size: uint32(len(e))}
 	t.used += len(record)
+	t.count++
 	t.overhead += itemCost
 
 	items := t.ledgers[e.Ledger()]
@@ -106,12 +111,12 @@ func (t *Table) LAC(ledger int64) int64 {
 	return t.entry(items[len(items)-1]).LAC()
 }
 
-// Sorted yields all entries by ledger, then id.
-func (t *Table) Sorted() iter.Seq[entry.Entry] {
-	return func(yield func(entry.Entry) bool) {
+// Sorted yields all entries by ledger, then id, with their offsets in the table.
+func (t *Table) Sorted() iter.Seq2[int, entry.Entry] {
+	return func(yield func(int, entry.Entry) bool) {
 		for _, ledger := range slices.Sorted(maps.Keys(t.ledgers)) {
 			for _, it := range t.ledgers[ledger] {
-				if !yield(t.entry(it)) {
+				if !yield(int(it.offset), t.entry(it)) {
 					return
 				}
 			}
@@ -121,7 +126,7 @@ func (t *Table) Sorted() iter.Seq[entry.Entry] {
 
 // Reset empties the table, and keeps its memory.
 func (t *Table) Reset() {
-	t.used, t.overhead = 0, 0
+	t.used, t.count, t.overhead = 0, 0, 0
 	clear(t.ledgers)
 }
 

@@ -9,6 +9,7 @@ package disktest
 import (
 	"errors"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -21,6 +22,8 @@ var ErrDropSync = errors.New("drop this sync")
 type Disk struct {
 	*vfs.MemFS
 	hook atomic.Pointer[func(path string) error]
+	// linking keeps MemFS from deadlocking, as it can when a link meets a crash.
+	linking sync.Mutex
 }
 
 // New returns an empty disk with plenty of room.
@@ -35,6 +38,8 @@ func wrap(mem *vfs.MemFS) *Disk {
 // Crash returns the disk as a power loss at this moment would leave it; d itself goes on.
 // With a nil rng all that is not synced is lost. Otherwise about half of those blocks and names survive.
 func (d *Disk) Crash(rng *rand.Rand) *Disk {
+	d.linking.Lock()
+	defer d.linking.Unlock()
 	if rng == nil {
 		return wrap(d.CrashClone(vfs.CrashCloneCfg{}))
 	}
@@ -66,6 +71,13 @@ func (d *Disk) OpenReadWrite(path string, c vfs.DiskWriteCategory, opts ...vfs.O
 func (d *Disk) OpenDir(path string) (vfs.File, error) {
 	f, err := d.MemFS.OpenDir(path)
 	return d.watch(path, f, err)
+}
+
+// Link implements vfs.FS. After a Crash the two names are two files.
+func (d *Disk) Link(from, to string) error {
+	d.linking.Lock()
+	defer d.linking.Unlock()
+	return d.MemFS.Link(from, to)
 }
 
 // ReuseForWrite implements vfs.FS. MemFS's own can deadlock with a concurrent Crash.
