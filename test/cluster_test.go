@@ -107,3 +107,15 @@ func TestAllRolesInOneProcess(t *testing.T) {
 	requireTopic(cli, "u", "a\n", cli.Feed("a\n").OK("produce", "u", "--print-ids"))
 	requireFailure(t, cli.Run("offload", "run", "u", "--wait"), 1, "store add")
 }
+
+func TestAStandaloneOnAnExternalEtcd(t *testing.T) {
+	t.Parallel()
+	etcd := rig.NewServer(t, []string{"meta"}, "--cluster", "outside")
+	etcd.Start()
+	server := rig.Standalone(t, "--meta", etcd.MetaAddr)
+	cli := server.CLI()
+	ids := cli.Feed("a\n").OK("produce", "t", "--print-ids")
+	server.Crash()
+	require.Equal(t, "outside", rig.Object[clusterStatus](cli, "cluster", "status").Name)
+	requireTopic(cli, "t", "a\n", ids)
+}

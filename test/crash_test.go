@@ -11,23 +11,26 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-// produceThrough produces a log in parts, and runs each fault once its part is partly
-// acknowledged. It requires that the producer rides them all out.
+// produceThrough produces a log, runs each fault while messages are on their way, and
+// requires that the producer rides them all out.
 func produceThrough(t *testing.T, cli rig.CLI, topic string, faults ...func()) (log, ids string) {
 	t.Helper()
-	const part = 30_000
+	const part = 15_000
 	producer, stdin := cli.StartPiped("produce", topic, "--print-ids", "--timeout", "80s")
-	for i, fault := range append(faults, func() {}) {
-		text := packageLog(uint64(i), part)
-		log += text
-		written := make(chan error, 1)
-		go func() {
-			_, err := io.WriteString(stdin, text)
-			written <- err
-		}()
-		producer.AwaitLines(i*part + 1)
+	var parts int
+	write := func() {
+		text := packageLog(uint64(parts), part)
+		log, parts = log+text, parts+1
+		_, err := io.WriteString(stdin, text)
+		require.NoError(t, err)
+	}
+	write()
+	for _, fault := range faults {
+		producer.AwaitLines(parts * part)
+		// A part is far larger than a pipe, so this returns just as the producer takes in its end.
+		write()
 		fault()
-		require.NoError(t, <-written)
+		write()
 	}
 	require.NoError(t, stdin.Close())
 	result := producer.Wait()

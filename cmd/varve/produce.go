@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -110,15 +111,11 @@ func summarize(cmd *cobra.Command, result produceResult, failure error) error {
 	}
 	if failure != nil {
 		result.Error = describe(failure)
+		summary = "Stopped early, with " + summary
 	}
-	var err error
-	if wantsJSON(cmd) {
-		err = show(cmd, result, func(io.Writer) {})
-	} else if failure == nil {
+	if failure != nil || !wantsJSON(cmd) {
 		cmd.PrintErrln(summary)
 	}
-	if failure != nil {
-		return fmt.Errorf("%s\nvarve: stopped there, with %s", result.Error, summary)
-	}
-	return err
+	// In text, stdout is for the ids alone.
+	return errors.Join(failure, show(cmd, result, func(io.Writer) {}))
 }

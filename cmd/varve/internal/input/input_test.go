@@ -163,6 +163,7 @@ func TestFaultsNameTheirLineAndKeepWhatCameBefore(t *testing.T) {
 		{Scanner{Limit: 4, Key: "key"}, "1\n\n12\n", "larger than"},
 		{Scanner{Format: JSONL}, "1\n \t\n{\"a\":}\n2\n", "not JSON (invalid character '}'"},
 		{Scanner{}, wide + "\x00\xd8y\x00", "it is not valid UTF-16LE"},
+		{Scanner{Format: JSONL}, "1\n\n[\n2\n]\n", "not JSON, but the start of an array"},
 		{Scanner{}, wide + "y", "it is not valid UTF-16LE"},
 		{Scanner{}, packed[:len(packed)-4], "its gzip data is cut short"},
 	} {

@@ -18,6 +18,9 @@ func checkJSON(value []byte) error {
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		err = fmt.Errorf("%w at byte %d", err, syntax.Offset)
 	}
+	if string(bytes.Trim(value, jsonSpace)) == "[" {
+		return errors.New(`not JSON, but the start of an array; pipe the file through jq -c '.[]' for a line per element`)
+	}
 	return fmt.Errorf(`not JSON (%w); give each message as one JSON value, on one line as "jq -c" writes it`, err)
 }
 
