@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 
 	"github.com/varve/varve/internal/rpc"
 )
@@ -28,6 +29,12 @@ const (
 	defaultTimeout = 30 * time.Second
 	forever        = time.Duration(math.MaxInt64)
 )
+
+// reconnect keeps pace with a retry's pauses, so that a broker which is back is used at once.
+var reconnect = grpc.ConnectParams{
+	Backoff:           backoff.Config{BaseDelay: firstPause, Multiplier: 2, Jitter: 0.2, MaxDelay: lastPause},
+	MinConnectTimeout: 5 * time.Second,
+}
 
 // Config says how to reach a cluster. The zero value reaches a local `varve standalone`.
 type Config struct {
@@ -112,11 +119,9 @@ func (c *Client) conn(key connKey) (*grpc.ClientConn, error) {
 		return nil, context.Cause(c.ctx)
 	}
 	if conn := c.conns[key]; conn != nil {
-		// The retry that calls this has backed off already.
-		conn.ResetConnectBackoff()
 		return conn, nil
 	}
-	var opts []grpc.DialOption
+	opts := []grpc.DialOption{grpc.WithConnectParams(reconnect)}
 	if key.window > 0 {
 		opts = append(opts, grpc.WithStaticStreamWindowSize(key.window))
 	}

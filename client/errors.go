@@ -66,6 +66,15 @@ func closedError(what string) error {
 
 func outcomeUnknown(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutcomeUnknown) }
 
+// ended says why ctx has ended. A caller's own cause does not hide the context's error from [errors.Is].
+func ended(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if _, ours := errors.AsType[*failure](cause); ours || errors.Is(cause, ctx.Err()) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ctx.Err(), cause)
+}
+
 // setback is an attempt's error that is worth a retry. It never reaches the caller.
 type setback struct {
 	addr string
@@ -98,7 +107,7 @@ func (c *Client) explain(ctx context.Context, addr string, err error) error {
 	case errors.Is(context.Cause(ctx), errSilent):
 		return &setback{addr, silent, errSilent.Error()}
 	case ctx.Err() != nil:
-		return context.Cause(ctx)
+		return ended(ctx)
 	case errors.Is(err, io.EOF):
 		return &setback{addr, broken, "the stream ended early"}
 	}

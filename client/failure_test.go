@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"testing"
@@ -60,6 +61,16 @@ func TestNegativeTimeoutWaitsForAServer(t *testing.T) {
 	t.Parallel()
 	_, err := connect(t, -1, deadAddress(t)).NewReader(briefly(t, 3*time.Second), "t", client.ReaderConfig{})
 	require.ErrorIs(t, err, context.DeadlineExceeded)
+}
+
+func TestCancellingKeepsItsCause(t *testing.T) {
+	t.Parallel()
+	cause := errors.New("shutting down")
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(cause)
+	_, err := new(scripted).start(t, 0).NewProducer(ctx, "t", client.ProducerConfig{})
+	require.ErrorIs(t, err, cause)
+	require.ErrorIs(t, err, context.Canceled)
 }
 
 func TestSilentStreamIsReplaced(t *testing.T) {

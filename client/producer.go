@@ -118,7 +118,7 @@ func (p *Producer) Send(ctx context.Context, m Message) (MessageID, error) {
 		waiters.Put(w)
 		return r.id, r.err
 	case <-ctx.Done():
-		return MessageID{}, outcomeUnknown(context.Cause(ctx))
+		return MessageID{}, outcomeUnknown(ended(ctx))
 	}
 }
 
@@ -184,7 +184,7 @@ func (p *Producer) refusal(ctx context.Context) error {
 	case p.ctx.Err() != nil:
 		return context.Cause(p.ctx)
 	case ctx.Err() != nil:
-		return context.Cause(ctx)
+		return ended(ctx)
 	}
 	return nil
 }
@@ -239,7 +239,7 @@ func (p *Producer) Flush(ctx context.Context) error {
 	for i, goal := range goals {
 		for goal > 0 && p.lanes[i].lastFinished < goal {
 			if ctx.Err() != nil {
-				return outcomeUnknown(context.Cause(ctx))
+				return outcomeUnknown(ended(ctx))
 			}
 			p.awaitFinish(ctx, nil)
 		}

@@ -146,7 +146,7 @@ func (r *Reader) start(ctx context.Context, partitions []int, cfg ReaderConfig) 
 				return err
 			}
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return ended(ctx)
 		}
 	}
 	return nil
@@ -189,7 +189,7 @@ func (r *Reader) Next(ctx context.Context) (StoredMessage, error) {
 		return StoredMessage{}, closedError("reader")
 	}
 	if ctx.Err() != nil {
-		return StoredMessage{}, context.Cause(ctx)
+		return StoredMessage{}, ended(ctx)
 	}
 	c := &r.current
 	if c.left == 0 {
@@ -234,7 +234,7 @@ func (r *Reader) advance(ctx context.Context) error {
 		select {
 		case <-r.arrived:
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return ended(ctx)
 		}
 	}
 }

@@ -76,7 +76,7 @@ func (r *retry) after(ctx context.Context, err error) error {
 		}
 	}
 	if ctx.Err() != nil {
-		return context.Cause(ctx)
+		return ended(ctx)
 	}
 	return r.verdict()
 }
