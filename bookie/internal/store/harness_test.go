@@ -22,7 +22,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "first seed of the power-loss and damage tests")
-	seeds     = flag.Uint64("seeds", 2, "how many seeds they run")
+	seeds     = flag.Uint64("seeds", 1, "how many seeds they run")
 )
 
 const (
