@@ -24,7 +24,7 @@ const (
 	Broker Role = "broker"
 )
 
-// Off, as a listener's address, keeps it from being opened.
+// Off is the address of a listener that is not to be opened.
 const Off = "off"
 
 const loopback = "127.0.0.1"

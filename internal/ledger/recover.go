@@ -85,6 +85,13 @@ func (c *Client) findEnd(ctx context.Context, l Ledger, acceptLoss bool) (_ Ledg
 		client: c, ledger: l.ID, machine: quorum.NewRecovery(l.Quorum, l.Fragments, c.writePicker(l.Quorum)),
 		events: make(chan func()), backlog: map[string]int{}, faults: map[string]fault{},
 	}
+	for _, bookie := range l.Fragments.Last().Ensemble {
+		// Copies need not wait for a bookie that is known to have stalled. One that is merely full takes them.
+		if err := c.takesAdds(bookie); err != nil && bookie != quorum.Vacant && !c.lease(bookie).GetReadOnly() {
+			a.faults[bookie] = fault{cause: err}
+			a.machine.CopyFailed(bookie)
+		}
+	}
 	for {
 		a.start(ctx, a.machine.Step())
 		if last, fragments, done := a.machine.Done(); done {
@@ -93,7 +100,10 @@ func (c *Client) findEnd(ctx context.Context, l Ledger, acceptLoss bool) (_ Ledg
 		}
 		if a.inFlight == 0 {
 			obstacle := fmt.Sprintf("%s (%s)", a.machine.Obstacle(), describe(a.faults))
-			if !acceptLoss || doubt != "" {
+			if doubt != "" {
+				return Ledger{}, "", fmt.Errorf("%w to hold what is left of ledger %d: %s. Add bookies", ErrUnavailable, l.ID, obstacle)
+			}
+			if !acceptLoss {
 				return Ledger{}, "", fmt.Errorf("%w to recover ledger %d: %s. Start its bookies again; if they are gone for good, "+
 					"`varve topic recover --accept-loss` is the last resort", ErrUnavailable, l.ID, obstacle)
 			}

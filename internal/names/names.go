@@ -59,7 +59,7 @@ func Check(kind, name string) error { return checkParts(kind, name, []string{nam
 func checkParts(kind, whole string, parts []string) error {
 	for _, part := range parts {
 		if fault := faultOf(part); fault != "" {
-			return fmt.Errorf("bad %s %s: %s; use 1 to %d of the characters A-Z a-z 0-9 - _ . = :", kind, quote(whole), fault, MaxPart)
+			return fmt.Errorf("bad %s %s: %s; use 1 to %d of the characters - _ . = : A-Z a-z 0-9", kind, quote(whole), fault, MaxPart)
 		}
 	}
 	return nil

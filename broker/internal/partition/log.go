@@ -102,7 +102,7 @@ func (l *Log) Err() error { return context.Cause(l.ctx) }
 func (l *Log) Close(ctx context.Context, why error) {
 	if l.turn.Acquire(ctx, 1) == nil {
 		defer l.turn.Release(1)
-		stop := context.AfterFunc(ctx, func() { l.end(why) })
+		stop := context.AfterFunc(ctx, func() { _ = l.end(why) })
 		defer stop()
 		if err := l.closeLedger(); err != nil && ctx.Err() == nil {
 			l.logger.Warn("left a ledger for the next owner to recover", "cause", err)
@@ -113,7 +113,7 @@ func (l *Log) Close(ctx context.Context, why error) {
 
 // Abandon ends the log as it is, and waits for its background work.
 func (l *Log) Abandon(why error) {
-	l.end(why)
+	_ = l.end(why)
 	l.running.Wait()
 }
 
