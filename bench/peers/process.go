@@ -96,7 +96,7 @@ func (g *group) start(ctx context.Context, name, program string, args ...string)
 		return err
 	}
 	g.running.Go(func() {
-		_ = cmd.Wait() // ProcessState says how it ended
+		_ = cmd.Wait()                         // ProcessState says how it ended
 		text, _ := os.ReadFile(logFile.Name()) // the exit is reported with or without it
 		g.cancel(fmt.Errorf("process %s ended (%v); its log ends:\n%s", name, cmd.ProcessState, text[max(len(text)-2000, 0):]))
 	})
