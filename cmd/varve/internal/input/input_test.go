@@ -193,7 +193,7 @@ func TestFiles(t *testing.T) {
 func TestKeyField(t *testing.T) {
 	for line, want := range map[string]string{
 		`{"k":"a"}`:                         "a",
-		` { "x" : "\"k\":" , "k" : 1.50 } `: "1.50",
+		`  { "x" : "\"k\":" , "k" : 1.50 }`: "1.50",
 		`{"x":{"k":[1,"}"]},"k":true}`:      "true",
 		`{"k":"a","\u006b":"\u00e9\\"}`:     `é\`,
 	} {
