@@ -61,6 +61,12 @@ func (a *Admin) RollTopic(ctx context.Context, req *varvev1.RollTopicRequest) (*
 	return call(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.RollTopic, req)
 }
 
+// RecoverTopic gives up for good what is only on bookies that do not answer, and yields what
+// that was, by partition. The call is made when the sequence is ranged over.
+func (a *Admin) RecoverTopic(ctx context.Context, req *varvev1.RecoverTopicRequest) iter.Seq2[*varvev1.RecoverTopicResponse, error] {
+	return callStream(ctx, a.client, ownerOf(req.GetTopic(), req.Partition), adminStub.RecoverTopic, req)
+}
+
 // UpdatePolicy changes the named settings of a scope and keeps its others.
 func (a *Admin) UpdatePolicy(ctx context.Context, req *varvev1.UpdatePolicyRequest) (*varvev1.UpdatePolicyResponse, error) {
 	return call(ctx, a.client, anyBroker, adminStub.UpdatePolicy, req)
@@ -91,4 +97,10 @@ func (a *Admin) RunOffload(ctx context.Context, req *varvev1.RunOffloadRequest) 
 // GetClusterStatus returns the cluster's brokers and bookies.
 func (a *Admin) GetClusterStatus(ctx context.Context, req *varvev1.GetClusterStatusRequest) (*varvev1.GetClusterStatusResponse, error) {
 	return call(ctx, a.client, anyBroker, adminStub.GetClusterStatus, req)
+}
+
+// DrainBookie moves a bookie's data to the others, and yields its progress until none is
+// left. The call is made when the sequence is ranged over. An error ends it, but not the drain.
+func (a *Admin) DrainBookie(ctx context.Context, req *varvev1.DrainBookieRequest) iter.Seq2[*varvev1.DrainBookieResponse, error] {
+	return callStream(ctx, a.client, anyBroker, adminStub.DrainBookie, req)
 }
