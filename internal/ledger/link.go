@@ -282,7 +282,6 @@ func (l *link) awaitRecovery(wanted func() bool) bool {
 		_, err := wire.NewBookieServiceClient(l.addConn).Probe(ctx, &wire.ProbeRequest{Bookie: l.id})
 		cancel()
 		if err == nil {
-			l.readConn.ResetConnectBackoff()
 			l.mu.Lock()
 			l.cause = nil
 			l.mu.Unlock()
