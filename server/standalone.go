@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/varve/varve/broker"
+	"github.com/varve/varve/offload"
 )
 
 // maxBookies is the most bookies of a standalone.
@@ -49,6 +50,14 @@ func StartStandalone(ctx context.Context, standalone StandaloneConfig) (*Server,
 			return nil, err
 		}
 		lay.store.URL, lay.store.Movable = (&url.URL{Scheme: "file", Path: dir}).String(), true
+	}
+	// Opening a store only checks its URL, which should not wait until the data folder has been set up.
+	store, err := offload.OpenStore(ctx, lay.store.URL)
+	if err != nil {
+		return nil, configError{err}
+	}
+	if err := store.Close(); err != nil {
+		return nil, err
 	}
 	return start(ctx, cfg, lay)
 }

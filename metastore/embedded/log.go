@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"bytes"
 	"log/slog"
 	"sync/atomic"
 
@@ -8,7 +9,7 @@ import (
 	"go.uber.org/zap/zapcore"
 )
 
-// logBridge passes etcd's errors on to slog, except those that etcd logs for a clean close.
+// logBridge passes etcd's errors on to slog, except those that mean nothing is wrong.
 type logBridge struct {
 	to      *slog.Logger
 	closing atomic.Bool
@@ -20,7 +21,9 @@ func (b *logBridge) logger() *zap.Logger {
 }
 
 func (b *logBridge) Write(line []byte) (int, error) {
-	if !b.closing.Load() {
+	// A new member logs this until its first entry is stored, and then succeeds.
+	early := bytes.Contains(line, []byte("missing term information"))
+	if !early && !b.closing.Load() {
 		b.to.Error("etcd: " + string(line))
 	}
 	return len(line), nil
