@@ -37,6 +37,8 @@ func TestWrongUsageExitsTwo(t *testing.T) {
 		"topic create t --partitions 0":     "at least 1",
 		"policy set --roll-entries 5":       "SCOPE is missing",
 		"policy set t --default":            "not both",
+		"topic recover t":                   "confirm with --accept-loss",
+		"bookie drain":                      "ID is missing",
 		"policy set t":                      "name a setting",
 		"policy set t --quorum 2/3/1":       "E >= W >= A",
 		"policy set t --roll-size 1,5GB":    "such as 512MiB",

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 
@@ -14,11 +13,6 @@ import (
 func newClusterCommand() *cobra.Command {
 	return group("cluster", "Inspect the cluster",
 		adminCommand(&cobra.Command{Use: "status", Short: "Show brokers, bookies and missing copies", Args: positional()}, showCluster))
-}
-
-func newBookieCommand() *cobra.Command {
-	return group("bookie", "Inspect storage nodes",
-		adminCommand(&cobra.Command{Use: "list", Short: "List bookies", Args: positional()}, listBookies))
 }
 
 func showCluster(cmd *cobra.Command, admin *client.Admin, _ []string) error {
@@ -34,19 +28,4 @@ func showCluster(cmd *cobra.Command, admin *client.Admin, _ []string) error {
 		fmt.Fprintln(w)
 		bookieTable(w, c.Bookies)
 	})
-}
-
-func listBookies(cmd *cobra.Command, admin *client.Admin, _ []string) error {
-	c, err := report.ClusterStatus(cmd.Context(), admin)
-	if err != nil {
-		return err
-	}
-	return show(cmd, c.Bookies, func(w io.Writer) { bookieTable(w, c.Bookies) })
-}
-
-func bookieTable(w io.Writer, bookies []report.Bookie) {
-	fmt.Fprintln(w, "BOOKIE\tADDRESS\tSTATE\tRACK\tUSED\tFREE")
-	for _, b := range bookies {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\t%s\t%s\n", b.ID, b.Address, b.State, cmp.Or(b.Rack, "-"), roughSize(b.UsedBytes), roughSize(b.FreeBytes))
-	}
 }

@@ -52,7 +52,6 @@ func newOffloadRunCommand() *cobra.Command {
 }
 
 func runOffload(cmd *cobra.Command, admin *client.Admin, req *varvev1.RunOffloadRequest) (p offloadProgress, _ error) {
-	const clearLine = "\r\x1b[K"
 	bar := io.Discard
 	if req.GetWait() && isTerminal(cmd.ErrOrStderr()) {
 		bar = cmd.ErrOrStderr()
@@ -69,12 +68,7 @@ func runOffload(cmd *cobra.Command, admin *client.Admin, req *varvev1.RunOffload
 }
 
 func (p offloadProgress) bar() string {
-	const width = 24
-	filled := width
-	if p.BytesDone < p.Bytes {
-		filled = int(width * p.BytesDone / p.Bytes)
-	}
-	return fmt.Sprintf("[%-*s] %s of %s, %d of %s", width, strings.Repeat("#", filled),
+	return fmt.Sprintf("%s %s of %s, %d of %s", progressBar(p.BytesDone, p.Bytes),
 		roughSize(p.BytesDone), roughSize(p.Bytes), p.LedgersDone, counted(p.Ledgers, "ledger"))
 }
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"syscall"
 	"text/tabwriter"
 
@@ -53,6 +54,18 @@ func outputError(err error) error {
 func isTerminal(w io.Writer) bool {
 	f, ok := w.(*os.File)
 	return ok && term.IsTerminal(int(f.Fd()))
+}
+
+// clearLine takes a terminal's cursor back to the start of an empty line.
+const clearLine = "\r\x1b[K"
+
+func progressBar(done, total int64) string {
+	const width = 24
+	filled := width
+	if done < total {
+		filled = int(width * done / total)
+	}
+	return fmt.Sprintf("[%-*s]", width, strings.Repeat("#", filled))
 }
 
 // roughSize rounds a size for people to read.

@@ -21,6 +21,7 @@ func newTopicCommand() *cobra.Command {
 		adminCommand(&cobra.Command{Use: "stats TOPIC", Short: "Show a topic's size, owners, and reads by tier", Args: topicThen()}, showTopicStats),
 		adminCommand(&cobra.Command{Use: "ledgers TOPIC", Short: "List a topic's ledgers and where they are", Args: topicThen()}, listLedgers),
 		adminCommand(&cobra.Command{Use: "roll TOPIC", Short: "Close a topic's open ledgers", Args: topicThen()}, rollTopic),
+		newTopicRecoverCommand(),
 	)
 }
 

@@ -209,6 +209,7 @@ type Bookie struct {
 	Rack      string `json:"rack"`
 	UsedBytes int64  `json:"used_bytes"`
 	FreeBytes int64  `json:"free_bytes"`
+	Ledgers   int64  `json:"ledgers"`
 }
 
 // Cluster is the result of "cluster status".
@@ -227,7 +228,7 @@ func ClusterStatus(ctx context.Context, admin *client.Admin) (Cluster, error) {
 		Name: resp.GetName(), ID: resp.GetId(), UnderReplicated: resp.GetUnderReplicated(),
 		Brokers: convert(resp.GetBrokers(), func(b *varvev1.Broker) Broker { return Broker{b.GetAddress()} }),
 		Bookies: convert(resp.GetBookies(), func(b *varvev1.Bookie) Bookie {
-			return Bookie{b.GetId(), b.GetAddress(), stateName(b.GetState().String()), b.GetRack(), b.GetUsedBytes(), b.GetFreeBytes()}
+			return Bookie{b.GetId(), b.GetAddress(), stateName(b.GetState().String()), b.GetRack(), b.GetUsedBytes(), b.GetFreeBytes(), b.GetLedgers()}
 		}),
 	}, err
 }
