@@ -105,11 +105,14 @@ func (c *Client) bookieStarts(ctx context.Context) (map[string]metastore.Revisio
 // examineOpen judges by the record alone: an inventory cannot tell a missed entry from one in flight.
 func (c *Client) examineOpen(l Ledger, startedAt map[string]metastore.Revision) Finding {
 	var f Finding
+	if l.State == wire.LedgerRecord_STATE_IN_RECOVERY {
+		f.Obstacle = "its recovery is waiting for bookies"
+	}
 	for _, fragment := range l.Fragments {
 		f.Short = f.Short || slices.ContainsFunc(fragment.Ensemble, func(bookie string) bool {
 			return bookie == quorum.Vacant || startedAt[bookie] > l.Revision || c.takesAdds(bookie) != nil
 		})
-		f.Obstacle = cmp.Or(f.Obstacle, c.stranded(l.Quorum, successor(l.Quorum, fragment.Ensemble, c.leaving, c.pick)))
+		f.Obstacle = cmp.Or(f.Obstacle, c.stranded(l.Quorum, c.successor(l, fragment.Ensemble, c.leaving)))
 	}
 	return f
 }
@@ -130,7 +133,7 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string)
 		known.Obstacle = c.reseat(p)
 		known.Short, known.Repairable = p.short(), p.hasWork()
 		known.premises = premisesOf(known.Finding)
-		keep = !p.unsure && !known.Repairable
+		keep = p.silent == nil && !known.Repairable
 	}
 	if known.Obstacle != "" && c.dispensable(ctx, l) {
 		return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false

@@ -21,8 +21,8 @@ type plan struct {
 	held map[string][]byte
 	// writable has the bookies that answered and take copies.
 	writable map[string]bool
-	// unsure says that a bookie which seems to run did not answer.
-	unsure bool
+	// silent is the error of a bookie that seems to run, but did not answer.
+	silent error
 	// target is the ledger's fragments as they should be. Their first entries are the same.
 	target quorum.Fragments
 }
@@ -51,7 +51,9 @@ func (c *Client) takeInventory(ctx context.Context, p *plan, bookies []string) {
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {
-				p.unsure = p.unsure || c.lease(bookie) != nil
+				if c.lease(bookie) != nil {
+					p.silent = err
+				}
 				return
 			}
 			p.held[bookie], p.writable[bookie] = resp.GetHeld(), c.takesAdds(bookie) == nil
@@ -68,6 +70,32 @@ func (p *plan) answered(bookie string) bool {
 func (p *plan) holds(bookie string, id int64) bool {
 	bits := p.held[bookie]
 	return id/8 < int64(len(bits)) && bits[id/8]&(1<<(id%8)) != 0
+}
+
+// noteCopy records that a bookie has synced an entry.
+func (p *plan) noteCopy(bookie string, id int64) {
+	bits := p.held[bookie]
+	if short := id/8 + 1 - int64(len(bits)); short > 0 {
+		bits = append(bits, make([]byte, short)...)
+	}
+	bits[id/8] |= 1 << (id % 8)
+	p.held[bookie] = bits
+}
+
+// checkTarget returns an error unless each bookie that the target makes answer for an
+// entry, and that did not before, has it. Bookies that the target leaves out drop their copies.
+func (p *plan) checkTarget() error {
+	w := p.ledger.Quorum.W
+	for i, f := range p.ledger.Fragments {
+		for r := p.entries(i); r.First <= r.Last; r.First++ {
+			for _, bookie := range p.target[i].Ensemble.WriteSet(r.First, w) {
+				if bookie != quorum.Vacant && !p.holds(bookie, r.First) && !slices.Contains(f.Ensemble.WriteSet(r.First, w), bookie) {
+					return fmt.Errorf("%w: bookie %s did not get entry %d of ledger %d", ErrUnavailable, bookie, r.First, p.ledger.ID)
+				}
+			}
+		}
+	}
+	return nil
 }
 
 // entries returns the range of the i-th fragment, which may be empty.
@@ -116,14 +144,15 @@ func (c *Client) reseat(p *plan) (obstacle string) {
 	for i, f := range p.ledger.Fragments {
 		if id, orphan := p.firstWithFewer(i, 1); orphan {
 			// The members stay, since one may yet return with it.
-			if !slices.ContainsFunc(f.Ensemble, func(b string) bool { return b != quorum.Vacant && !p.answered(b) && !c.lost(b) }) {
+			if !slices.ContainsFunc(f.Ensemble, func(b string) bool { return b != quorum.Vacant && !p.answered(b) && !c.gone(b) }) {
 				obstacle = fmt.Sprintf("no bookie that runs has a good copy of entry %d", id)
 			}
 			continue
 		}
-		next := successor(p.ledger.Quorum, f.Ensemble, c.leaving, c.pick)
-		// Narrowing deals the entries out anew, so each member that stays must be able to take more.
-		if len(next) == len(f.Ensemble) || !slices.ContainsFunc(next, func(b string) bool { return p.isMember(b) && !p.writable[b] }) {
+		next := c.successor(p.ledger, f.Ensemble, c.leaving)
+		// Whoever is dealt more entries must be able to take them. Narrowing deals all of them out anew.
+		getsMore := func(b string) bool { return len(next) != len(f.Ensemble) || !slices.Contains(f.Ensemble, b) }
+		if !slices.ContainsFunc(next, func(b string) bool { return getsMore(b) && p.isMember(b) && !p.writable[b] }) {
 			p.target[i].Ensemble = next
 		}
 		obstacle = cmp.Or(obstacle, c.stranded(p.ledger.Quorum, p.target[i].Ensemble))

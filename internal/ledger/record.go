@@ -26,6 +26,7 @@ type Ledger struct {
 	Revision metastore.Revision
 
 	incoming []string
+	barred   []string
 	writer   uint64
 }
 
@@ -75,7 +76,8 @@ func (c *Client) save(ctx context.Context, txn metastore.Txn, l Ledger) (Ledger,
 func (l Ledger) encode() *wire.LedgerRecord {
 	rec := &wire.LedgerRecord{
 		State: l.State, EnsembleSize: int32(l.Quorum.E), WriteQuorum: int32(l.Quorum.W), AckQuorum: int32(l.Quorum.A),
-		LastEntry: l.Last, TopicUid: l.Owner.TopicUID, Partition: int32(l.Owner.Partition), Incoming: l.incoming, Writer: l.writer,
+		LastEntry: l.Last, TopicUid: l.Owner.TopicUID, Partition: int32(l.Owner.Partition),
+		Incoming: l.incoming, Barred: l.barred, Writer: l.writer,
 	}
 	for _, f := range l.Fragments {
 		rec.Fragments = append(rec.Fragments, &wire.Fragment{FirstEntry: f.First, Ensemble: f.Ensemble})
@@ -87,7 +89,7 @@ func decode(id int64, at metastore.Revision, rec *wire.LedgerRecord) (Ledger, er
 	l := Ledger{
 		ID: id, Owner: Owner{TopicUID: rec.GetTopicUid(), Partition: int(rec.GetPartition())}, State: rec.GetState(),
 		Quorum: quorum.Quorum{E: int(rec.GetEnsembleSize()), W: int(rec.GetWriteQuorum()), A: int(rec.GetAckQuorum())},
-		Last:   rec.GetLastEntry(), Revision: at, incoming: rec.GetIncoming(), writer: rec.GetWriter(),
+		Last:   rec.GetLastEntry(), Revision: at, incoming: rec.GetIncoming(), barred: rec.GetBarred(), writer: rec.GetWriter(),
 	}
 	sound := l.Quorum.Check() == nil && len(rec.GetFragments()) > 0
 	for i, f := range rec.GetFragments() {

@@ -75,6 +75,7 @@ type attempt struct {
 	inFlight int
 	backlog  map[string]int
 	faults   map[string]fault
+	silent   error // of a bookie that seems to run, but failed a fence or a read
 }
 
 // findEnd returns a ledger that is marked as in recovery as it is to be closed.
@@ -106,6 +107,9 @@ func (c *Client) findEnd(ctx context.Context, l Ledger, acceptLoss bool) (_ Ledg
 			if !acceptLoss {
 				return Ledger{}, "", fmt.Errorf("%w to recover ledger %d: %s. Start its bookies again; if they are gone for good, "+
 					"`varve topic recover --accept-loss` is the last resort", ErrUnavailable, l.ID, obstacle)
+			}
+			if a.silent != nil {
+				return Ledger{}, "", errStillRuns(a.silent)
 			}
 			doubt = obstacle
 			a.machine.AcceptLoss()
@@ -162,6 +166,13 @@ func (a *attempt) spawn(ctx context.Context, bookie string, call func() error, s
 	}()
 }
 
+func (a *attempt) unanswered(bookie string) {
+	if a.client.lease(bookie) != nil {
+		a.silent = a.faults[bookie].cause
+	}
+	a.machine.Failed(bookie)
+}
+
 func (a *attempt) fence(ctx context.Context, bookie string) {
 	var resp *wire.FenceResponse
 	a.spawn(ctx, bookie, func() error {
@@ -169,7 +180,7 @@ func (a *attempt) fence(ctx context.Context, bookie string) {
 			resp, err = b.Fence(ctx, &wire.FenceRequest{Bookie: bookie, Ledger: a.ledger})
 			return err
 		})
-	}, func() { a.machine.Fenced(bookie, resp.GetLastAddConfirmed()) }, a.machine.Failed)
+	}, func() { a.machine.Fenced(bookie, resp.GetLastAddConfirmed()) }, a.unanswered)
 }
 
 func (a *attempt) read(ctx context.Context, read quorum.Read) {
@@ -183,7 +194,7 @@ func (a *attempt) read(ctx context.Context, read quorum.Read) {
 			a.faults[read.From] = fault{cause: fmt.Errorf("bookie %s may have lost entries to damage", read.From)}
 		}
 		a.machine.Answered(read.From, answer)
-	}, a.machine.Failed)
+	}, a.unanswered)
 }
 
 func (a *attempt) copy(ctx context.Context, bookie string, entries []entry.Entry, size int) {

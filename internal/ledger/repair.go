@@ -53,6 +53,9 @@ func (c *Client) FillLosses(ctx context.Context, id int64, fill Filler) ([]Range
 		if _, orphan := p.firstWithFewer(i, 1); !orphan {
 			continue
 		}
+		if p.silent != nil {
+			return nil, errStillRuns(p.silent)
+		}
 		for r := p.entries(i); r.First <= r.Last; r.First++ {
 			switch n := len(lost); {
 			case p.copies(i, r.First) > 0:
@@ -62,9 +65,9 @@ func (c *Client) FillLosses(ctx context.Context, id int64, fill Filler) ([]Range
 				lost = append(lost, Range{r.First, r.First})
 			}
 		}
-		// Silent members are struck off, so that one which returns cannot contradict the stand-ins.
+		// Members that are away are struck off and barred, so that one which returns cannot contradict the stand-ins.
 		unusable := func(b string) bool { return p.isMember(b) && !p.writable[b] }
-		next := slices.Clone(successor(l.Quorum, f.Ensemble, unusable, c.pick))
+		next := slices.Clone(c.successor(l, f.Ensemble, unusable))
 		for seat, bookie := range next {
 			if unusable(bookie) {
 				next[seat] = quorum.Vacant
@@ -74,11 +77,20 @@ func (c *Client) FillLosses(ctx context.Context, id int64, fill Filler) ([]Range
 			return nil, fmt.Errorf("%w to hold what is left of ledger %d: start a bookie with free space", ErrUnavailable, id)
 		}
 		p.target[i].Ensemble = next
+		for _, bookie := range f.Ensemble {
+			if unusable(bookie) && !p.answered(bookie) {
+				p.ledger.barred = append(p.ledger.barred, bookie)
+			}
+		}
 	}
 	if len(lost) == 0 {
 		return nil, nil
 	}
 	return lost, c.carryOut(ctx, p, fill)
+}
+
+func errStillRuns(silence error) error {
+	return fmt.Errorf("%w: nothing is given up while a bookie that may have it still runs: %w. Try again, or stop that bookie", ErrUnavailable, silence)
 }
 
 // carryOut copies entries to the bookies that lack them, and then saves the target.
@@ -102,6 +114,9 @@ func (c *Client) carryOut(ctx context.Context, p *plan, fill Filler) (err error)
 	}
 	if !p.moves() && len(p.ledger.incoming) == 0 {
 		return nil
+	}
+	if err := p.checkTarget(); err != nil {
+		return err
 	}
 	repaired := p.ledger
 	repaired.Fragments, repaired.incoming = p.target, nil
@@ -181,6 +196,11 @@ func (t *transfer) deliver(ctx context.Context, i int, entries []entry.Entry) er
 	}
 	if err := copies.Wait(); err != nil {
 		return fmt.Errorf("%w: %w", ErrUnavailable, err)
+	}
+	for bookie, req := range requests {
+		for _, e := range req.GetEntries() {
+			t.plan.noteCopy(bookie, entry.Entry(e).ID())
+		}
 	}
 	c.repaired.Add(int64(copied))
 	return c.repairPace.WaitN(ctx, min(size, c.repairPace.Burst()))

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
 )
@@ -141,4 +142,57 @@ func TestAcceptedLossLeavesAReadableLedger(t *testing.T) {
 		}
 	}
 	require.Equal(t, Finding{}, f.finding(l.ID))
+}
+
+func TestDrainNeverHandsEntriesToABookieThatDidNotGetThem(t *testing.T) {
+	f := newFixture(t, 2, time.Hour)
+	w := f.create(quorum.Quorum{E: 1, W: 1, A: 1})
+	w.write(10)
+	first := f.get(w.ID()).Bookies()[0]
+	f.stop(first)
+	w.write(10)
+	l := w.close()
+	second := l.Fragments.Last().Ensemble[0]
+
+	require.NoError(t, f.client.SetDraining(t.Context(), first, true))
+	require.Contains(t, f.finding(l.ID).Obstacle, "no bookie that runs has a good copy of entry 0")
+
+	f.restart(first)
+	f.bookies[second].proxy.Freeze()
+	require.NoError(t, f.client.Repair(t.Context(), l.ID))
+	require.Equal(t, l.Fragments, f.get(l.ID).Fragments)
+	// The last check stands by itself, whatever a plan asks for.
+	p := f.client.newPlan(t.Context(), l)
+	p.target[0].Ensemble = quorum.Ensemble{second}
+	require.ErrorContains(t, f.client.carryOut(t.Context(), p, nil), "did not get entry 0")
+
+	f.bookies[second].proxy.Thaw()
+	require.NoError(t, f.client.Repair(t.Context(), l.ID))
+	f.stop(first)
+	f.requireEntries(l.ID, 20)
+}
+
+func TestLossIsAcceptedOnlyOfStoppedBookiesAndForGood(t *testing.T) {
+	f := newFixture(t, 2, time.Hour)
+	w := f.create(quorum.Quorum{E: 2, W: 2, A: 2})
+	w.write(5)
+	l := w.close()
+	old := l.Bookies()
+	fill := func(id int64, _ entry.Entry) entry.Entry {
+		return entry.New(entry.Header{Ledger: l.ID, ID: id, LAC: -1}, nil, nil)
+	}
+	fresh := f.start(t.TempDir())
+	f.stop(old[0])
+	f.bookies[old[1]].proxy.Freeze()
+	_, err := f.client.FillLosses(t.Context(), l.ID, fill)
+	require.ErrorContains(t, err, "still runs")
+
+	f.bookies[old[1]].proxy.Thaw()
+	f.stop(old[1])
+	lost, err := f.client.FillLosses(t.Context(), l.ID, fill)
+	require.NoError(t, err)
+	require.Equal(t, []Range{{0, 4}}, lost)
+	f.restart(old[0])
+	require.NoError(t, f.client.Repair(t.Context(), l.ID))
+	require.Equal(t, []string{fresh}, f.get(l.ID).Bookies())
 }

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"slices"
 	"sync"
 	"time"
 
@@ -58,12 +59,15 @@ func (c *Client) lost(bookie string) bool {
 	return !since.IsZero() && time.Since(since) >= c.repairDelay
 }
 
+// gone reports whether a bookie is away and not expected back.
+func (c *Client) gone(bookie string) bool { return c.lease(bookie) == nil && c.leaving(bookie) }
+
 // leaving reports whether a bookie's data should go elsewhere.
 func (c *Client) leaving(bookie string) bool { return c.draining(bookie) || c.lost(bookie) }
 
-// successor returns the ensemble that should hold a fragment in place of e: one without the
+// successor returns the ensemble that should hold a fragment of l in place of e: one without the
 // members that are leaving, and without vacant seats, as far as there are bookies for that.
-func successor(q quorum.Quorum, e quorum.Ensemble, leaving func(string) bool, pick quorum.Picker) quorum.Ensemble {
+func (c *Client) successor(l Ledger, e quorum.Ensemble, leaving func(string) bool) quorum.Ensemble {
 	var gone []string
 	vacancy := false
 	for _, bookie := range e {
@@ -76,6 +80,8 @@ func successor(q quorum.Quorum, e quorum.Ensemble, leaving func(string) bool, pi
 	if len(gone) == 0 && !vacancy {
 		return e
 	}
-	next, _ := q.Reshape(e, gone, pick)
+	next, _ := l.Quorum.Reshape(e, gone, func(e quorum.Ensemble, seat int, avoid []string) string {
+		return c.pick(e, seat, slices.Concat(avoid, l.barred))
+	})
 	return next
 }

@@ -108,7 +108,7 @@ func (w *Writer) WantsRepair() bool {
 		}
 	}
 	return slices.ContainsFunc(w.ledger.Fragments, func(f quorum.Fragment) bool {
-		return !slices.Equal(f.Ensemble, successor(w.ledger.Quorum, f.Ensemble, c.leaving, c.pick))
+		return !slices.Equal(f.Ensemble, c.successor(w.ledger, f.Ensemble, c.leaving))
 	})
 }
 

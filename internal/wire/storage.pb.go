@@ -252,7 +252,9 @@ type LedgerRecord struct {
 	// Bookies that repair is copying entries to. They keep the ledger as if a fragment named them.
 	Incoming []string `protobuf:"bytes,9,rep,name=incoming,proto3" json:"incoming,omitempty"`
 	// Random, so that a broker whose reply from etcd was lost can tell its own new ledger from a rival's.
-	Writer        uint64 `protobuf:"fixed64,10,opt,name=writer,proto3" json:"writer,omitempty"`
+	Writer uint64 `protobuf:"fixed64,10,opt,name=writer,proto3" json:"writer,omitempty"`
+	// Bookies that never take a seat in it again: they may hold entries that were given up and replaced.
+	Barred        []string `protobuf:"bytes,11,rep,name=barred,proto3" json:"barred,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -355,6 +357,13 @@ func (x *LedgerRecord) GetWriter() uint64 {
 		return x.Writer
 	}
 	return 0
+}
+
+func (x *LedgerRecord) GetBarred() []string {
+	if x != nil {
+		return x.Barred
+	}
+	return nil
 }
 
 // BookieRecord is written by a bookie when it starts, and outlives its process.
@@ -547,7 +556,7 @@ const file_varve_wire_v1_storage_proto_rawDesc = "" +
 	"\bFragment\x12\x1f\n" +
 	"\vfirst_entry\x18\x01 \x01(\x03R\n" +
 	"firstEntry\x12\x1a\n" +
-	"\bensemble\x18\x02 \x03(\tR\bensemble\"\xcc\x03\n" +
+	"\bensemble\x18\x02 \x03(\tR\bensemble\"\xe4\x03\n" +
 	"\fLedgerRecord\x127\n" +
 	"\x05state\x18\x01 \x01(\x0e2!.varve.wire.v1.LedgerRecord.StateR\x05state\x12#\n" +
 	"\rensemble_size\x18\x02 \x01(\x05R\fensembleSize\x12!\n" +
@@ -561,7 +570,8 @@ const file_varve_wire_v1_storage_proto_rawDesc = "" +
 	"\tpartition\x18\b \x01(\x05R\tpartition\x12\x1a\n" +
 	"\bincoming\x18\t \x03(\tR\bincoming\x12\x16\n" +
 	"\x06writer\x18\n" +
-	" \x01(\x06R\x06writer\"W\n" +
+	" \x01(\x06R\x06writer\x12\x16\n" +
+	"\x06barred\x18\v \x03(\tR\x06barred\"W\n" +
 	"\x05State\x12\x15\n" +
 	"\x11STATE_UNSPECIFIED\x10\x00\x12\x0e\n" +
 	"\n" +
