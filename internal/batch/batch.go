@@ -21,6 +21,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/twmb/murmur3"
+	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
@@ -142,6 +143,9 @@ func split(payload []byte, meta *wire.MessageMeta) (value, rest []byte, err erro
 		return nil, nil, fmt.Errorf("%w: it ends inside a message's meta", ErrMalformed)
 	}
 	end := 4 + int(binary.BigEndian.Uint32(payload))
+	if tooManyProperties(payload[4:end]) {
+		return nil, nil, fmt.Errorf("%w: a message's meta is garbled or has more than %d properties", ErrMalformed, MaxProperties)
+	}
 	if err := meta.UnmarshalVTUnsafe(payload[4:end]); err != nil {
 		return nil, nil, fmt.Errorf("%w: %w", ErrMalformed, err)
 	}
@@ -151,6 +155,25 @@ func split(payload []byte, meta *wire.MessageMeta) (value, rest []byte, err erro
 		return nil, nil, fmt.Errorf("%w: a value's length is missing or runs past the end", ErrMalformed)
 	}
 	return rest[:size:size], rest[size:], nil
+}
+
+// tooManyProperties looks before decoding, since two bytes of meta decode to a hundred.
+func tooManyProperties(meta []byte) bool {
+	const propertiesField = 1
+	if len(meta) <= 2*MaxProperties {
+		return false
+	}
+	count := 0
+	for len(meta) > 0 && count <= MaxProperties {
+		field, _, n := protowire.ConsumeField(meta)
+		if n < 0 {
+			return true // the decoder is more lenient, and might find any number
+		}
+		if meta = meta[n:]; field == propertiesField {
+			count++
+		}
+	}
+	return count > MaxProperties
 }
 
 // Validate returns an error unless every reader will be able to unpack b, and each

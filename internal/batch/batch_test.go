@@ -2,6 +2,7 @@ package batch
 
 import (
 	"bytes"
+	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"math/rand/v2"
@@ -81,6 +82,14 @@ func TestValidateRefusesLies(t *testing.T) {
 		}
 	}
 	require.ErrorIs(t, Validate(Seal(append(payload, 0), 1, 0), 1<<20), ErrMalformed)
+}
+
+func TestRepeatedPropertiesCount(t *testing.T) {
+	for count, want := range map[int]error{MaxProperties: nil, MaxProperties + 1: ErrMalformed} {
+		meta := append(bytes.Repeat([]byte{0x0a, 0x00}, count), 0x18, 0x00)
+		payload := append(binary.BigEndian.AppendUint32(nil, uint32(len(meta))), meta...)
+		require.ErrorIs(t, Validate(Seal(payload, 1, 0), 1<<20), want)
+	}
 }
 
 func TestLargestMessageFitsInSlack(t *testing.T) {
