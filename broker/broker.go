@@ -90,7 +90,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	shares := budget.ForBroker(cmp.Or(cfg.Memory, budget.Usable(budget.Default)))
 	env := &partition.Env{
 		ClusterID: cfg.ClusterID, MaxMessageSize: int(cmp.Or(cfg.MaxMessageSize, 5<<20)),
-		Meta: cfg.Meta, Logger: cmp.Or(cfg.Logger, slog.Default()),
+		Lease: cmp.Or(cfg.Lease, 4*time.Second), Meta: cfg.Meta, Logger: cmp.Or(cfg.Logger, slog.Default()),
 		Cache: tailcache.New(shares.TailCache), Cold: offload.NewColdReader(shares.ColdCache),
 		Publish: budget.NewShare(shares.Publish), Read: budget.NewShare(shares.Read), Background: budget.NewShare(shares.Background),
 	}
@@ -117,7 +117,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		return err
 	}
 	b.onClose(env.Ledgers.Close)
-	table, err := owner.Start(ctx, env, b.address, cmp.Or(cfg.Lease, 4*time.Second))
+	table, err := owner.Start(ctx, env, b.address)
 	if err != nil {
 		return err
 	}

@@ -72,6 +72,8 @@ func TestPlainMessagesComeBackWhole(t *testing.T) {
 
 	_, err = f.log.Publish(t.Context(), &varvev1.PublishRequest{Topic: topic, Messages: plain("fine", strings.Repeat("x", 10_001))})
 	f.requireCode(err, codes.InvalidArgument, "message 2 of 2: 10001 bytes are more than the limit of 10000")
+	_, err = f.log.Publish(t.Context(), &varvev1.PublishRequest{Topic: topic, Messages: plain(make([]string, batch.MaxMessages+1)...)})
+	f.requireCode(err, codes.InvalidArgument, "send several requests")
 	require.EqualValues(t, len(sent), f.stats().GetMessages())
 }
 

@@ -28,8 +28,9 @@ type Presence struct {
 	writing sync.Mutex // held across each write, so that the last value set is the one stored
 	value   proto.Message
 
-	mu    sync.Mutex
-	lease LeaseID
+	mu      sync.Mutex
+	lease   LeaseID
+	renewed time.Time // when the last request that etcd granted was sent
 }
 
 // Announce writes a record under a new lease, over any that is there. If etcd later
@@ -50,6 +51,19 @@ func (p *Presence) Lease() LeaseID {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.lease
+}
+
+// Held reports whether the lease was renewed so recently that it cannot have run out. It may have been revoked.
+func (p *Presence) Held() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return time.Since(p.renewed) < p.ttl
+}
+
+func (p *Presence) hold(lease LeaseID, asked time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lease, p.renewed = lease, asked
 }
 
 // Update replaces the record's value. The message must not change afterwards.
@@ -73,6 +87,7 @@ func (p *Presence) register(ctx context.Context) error {
 	defer p.writing.Unlock()
 	attempt, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
+	asked := time.Now()
 	grant, err := p.store.etcd.Grant(attempt, int64(math.Ceil(p.ttl.Seconds())))
 	if err != nil {
 		return p.store.unavailable(ctx, err)
@@ -80,9 +95,7 @@ func (p *Presence) register(ctx context.Context) error {
 	if _, err := p.store.Commit(ctx, Txn{}.PutLeased(p.key, p.value, LeaseID(grant.ID))); err != nil {
 		return err
 	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.lease = LeaseID(grant.ID)
+	p.hold(LeaseID(grant.ID), asked)
 	return nil
 }
 
@@ -91,8 +104,12 @@ func (p *Presence) keepAlive(ctx context.Context) {
 	interval := p.ttl / 4
 	for pause(ctx, interval) {
 		attempt, cancel := context.WithTimeout(ctx, 2*interval)
+		asked := time.Now()
 		_, err := p.store.etcd.KeepAliveOnce(attempt, clientv3.LeaseID(p.Lease()))
 		cancel()
+		if err == nil {
+			p.hold(p.Lease(), asked)
+		}
 		if !errors.Is(err, rpctypes.ErrLeaseNotFound) {
 			continue
 		}

@@ -27,6 +27,9 @@ func fromPlain(m *varvev1.Message) batch.Message {
 
 // checkMessages refuses a request before any of it is stored.
 func checkMessages(messages []*varvev1.Message, limit int) error {
+	if len(messages) > batch.MaxMessages {
+		return fault.New(fault.Invalid, "%d messages are more than the limit of %d in a request: send several requests", len(messages), batch.MaxMessages)
+	}
 	for i, plain := range messages {
 		m := fromPlain(plain)
 		if err := m.CheckWithin(limit); err != nil {

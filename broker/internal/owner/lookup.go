@@ -58,7 +58,7 @@ func (t *Table) servesAll(topic registry.Topic) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for p := range topic.Partitions {
-		if s := t.slots[slotKey{topic.UID, p}]; s == nil || !s.serving() {
+		if s := t.slots[slotKey{topic.UID, p}]; s == nil || s.log == nil || s.log.Current() != nil {
 			return false
 		}
 	}

@@ -50,9 +50,9 @@ type Table struct {
 }
 
 // Start announces the broker at an address that it has bound, and begins to take over partitions that have no owner.
-func Start(ctx context.Context, env *partition.Env, address string, lease time.Duration) (*Table, error) {
+func Start(ctx context.Context, env *partition.Env, address string) (*Table, error) {
 	t := &Table{
-		env: env, address: address, probes: probes{pause: lease, next: map[string]time.Time{}},
+		env: env, address: address, probes: probes{pause: env.Lease, next: map[string]time.Time{}},
 		slots: map[slotKey]*slot{}, topics: map[names.Topic]registry.Topic{},
 	}
 	var err error
@@ -60,12 +60,13 @@ func Start(ctx context.Context, env *partition.Env, address string, lease time.D
 		return nil, err
 	}
 	t.ctx, t.stop = context.WithCancel(context.WithoutCancel(ctx))
-	t.presence, err = env.Meta.Announce(ctx, wire.BrokerLeasePrefix+rand.Text(), &wire.BrokerLease{Address: address}, lease, t.leaseLost)
+	t.presence, err = env.Meta.Announce(ctx, wire.BrokerLeasePrefix+rand.Text(), &wire.BrokerLease{Address: address}, env.Lease, t.leaseLost)
 	if err != nil {
 		t.stop()
 		t.brokers.Close()
 		return nil, err
 	}
+	env.LeaseHeld = t.presence.Held
 	t.evictDeadBrokers(ctx)
 	t.running.Go(t.tend)
 	t.running.Go(t.adopt)
@@ -110,6 +111,15 @@ func (t *Table) Close(ctx context.Context) error {
 		})
 	}
 	_ = closing.Wait()
+	jobsDone := make(chan struct{})
+	go func() {
+		defer close(jobsDone)
+		t.env.Jobs.Wait()
+	}()
+	select {
+	case <-jobsDone:
+	case <-ctx.Done():
+	}
 	t.brokers.Close()
 	return t.presence.Close(context.WithoutCancel(ctx))
 }

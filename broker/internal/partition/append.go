@@ -17,6 +17,7 @@ type pendingAppend struct {
 	producer *Producer
 	sequence int64
 	entry    entry.Entry
+	sentAt   time.Time
 }
 
 // append frames a valid batch and sends it to the bookies. Release is called, in every case, when its memory is free.
@@ -40,15 +41,16 @@ func (l *Log) append(ctx context.Context, p *Producer, sequence int64, b *varvev
 	meta, _ := (&wire.EntryMeta{ // encoding it cannot fail
 		Compression: int32(b.GetCompression()), UncompressedSize: b.GetUncompressedSize(), Producer: p.name, Sequence: sequence,
 	}).MarshalVT()
+	now := time.Now()
 	e := entry.New(entry.Header{
 		Ledger: open.writer.ID(), ID: open.framed.entries, LAC: lac, Messages: int(b.GetMessageCount()),
 		MessagesBefore: open.framed.after.messages, BytesBefore: open.framed.after.bytes,
-		Time: max(time.Now().UnixNano(), open.framed.lastTime),
+		Time: max(now.UnixNano(), open.framed.lastTime),
 	}, meta, b.GetPayload())
 	open.framed = extentThrough(e)
 
 	l.mu.Lock()
-	l.pending.PushBack(pendingAppend{producer: p, sequence: sequence, entry: e})
+	l.pending.PushBack(pendingAppend{producer: p, sequence: sequence, entry: e, sentAt: now})
 	p.owed++
 	l.marks.begin(p.name, sequence)
 	before := l.last().before
@@ -115,6 +117,7 @@ func (l *Log) deliver(lac int64) {
 			continue
 		}
 		at := Position{a.entry.Ledger(), a.entry.ID()}
+		l.writtenAt = a.sentAt
 		l.lane.Add(a.entry)
 		l.spans[len(l.spans)-1].extent = extentThrough(a.entry)
 		l.marks.record(a.producer.name, Receipt{Sequence: a.sequence, Position: at}, a.entry.Time())

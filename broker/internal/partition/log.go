@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gammazero/deque"
 	"golang.org/x/sync/semaphore"
@@ -37,6 +38,12 @@ type Env struct {
 
 	Publish, Read, Background *budget.Share
 	Totals                    Totals
+
+	Lease time.Duration
+	// LeaseHeld reports whether the broker's lease cannot have run out.
+	LeaseHeld func() bool
+	// Jobs is the background work of all logs, those that have ended too.
+	Jobs sync.WaitGroup
 }
 
 // Totals counts the work of all of a broker's logs.
@@ -71,20 +78,20 @@ type Log struct {
 	settings  atomic.Pointer[registry.Settings]
 	uploaded  atomic.Int64 // bytes of the upload under way
 
-	ctx     context.Context // its cause is why the log ended
-	cancel  context.CancelCauseFunc
-	running sync.WaitGroup
+	ctx    context.Context // its cause is why the log ended
+	cancel context.CancelCauseFunc
 
 	// turn is held to append, and to open or close a ledger.
 	turn *semaphore.Weighted
 
-	mu      sync.Mutex
-	spans   []span
-	open    *openLedger // written with both locks held
-	pending deque.Deque[pendingAppend]
-	marks   *marks
-	state   cursorState
-	changed chan struct{} // closed at the next change; nil if nobody waits
+	mu        sync.Mutex
+	spans     []span
+	open      *openLedger // written with both locks held
+	pending   deque.Deque[pendingAppend]
+	marks     *marks
+	state     cursorState
+	writtenAt time.Time     // when the last entry to be acknowledged was sent
+	changed   chan struct{} // closed at the next change; nil if nobody waits
 	// Ledgers move through the tiers in order: the first `dropped` spans are only in a
 	// store, and the first `offloaded` are in one.
 	dropped, offloaded int
@@ -111,10 +118,24 @@ func (l *Log) Close(ctx context.Context, why error) {
 	l.Abandon(why)
 }
 
-// Abandon ends the log as it is, and waits for its background work.
-func (l *Log) Abandon(why error) {
-	_ = l.end(why)
-	l.running.Wait()
+// Abandon ends the log as it is. It does not wait for an upload that may hang in its
+// store: the next claim of the partition voids whatever that would still write to etcd.
+func (l *Log) Abandon(why error) { _ = l.end(why) }
+
+// Current returns nil if nobody else can have written the partition lately: the lease has been
+// renewed, or the bookies have taken an entry, within the lease's length. Writes need no
+// such check, but a broker that is cut off from etcd must not pass its tail off as the log's end.
+func (l *Log) Current() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.current()
+}
+
+func (l *Log) current() error {
+	if l.Err() == nil && !l.env.LeaseHeld() && time.Since(l.writtenAt) >= l.env.Lease {
+		return fault.Wrap(fault.Unavailable, l.describe(errors.New("its broker cannot reach etcd, and so cannot tell whether it still owns it")))
+	}
+	return l.Err()
 }
 
 // end ends the log, and returns the error that its users get.

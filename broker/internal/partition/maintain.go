@@ -33,6 +33,9 @@ type step func(context.Context) error
 func (l *Log) Maintain() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.current() != nil {
+		l.announce() // to those who wait at the tail
+	}
 	l.maintain()
 }
 
@@ -52,7 +55,7 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 		return
 	}
 	j.running = true
-	l.running.Go(func() {
+	l.env.Jobs.Go(func() {
 		err := work(l.ctx)
 		l.mu.Lock()
 		defer l.mu.Unlock()

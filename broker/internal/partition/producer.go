@@ -81,8 +81,8 @@ func (p *Producer) append(ctx context.Context, sequence int64, b *varvev1.Batch)
 // validate keeps out a batch that would stop every reader.
 func (p *Producer) validate(ctx context.Context, b *varvev1.Batch) error {
 	env := p.log.env
-	if b.GetCompression() != varvev1.Compression_COMPRESSION_UNSPECIFIED {
-		scratch := int64(b.GetUncompressedSize())
+	// A size past the limit is refused below, before any memory is spent on it.
+	if scratch := int64(b.GetUncompressedSize()); b.GetCompression() != varvev1.Compression_COMPRESSION_UNSPECIFIED && scratch <= batch.MaxUncompressed {
 		if err := env.Publish.Acquire(ctx, scratch); err != nil {
 			return err
 		}

@@ -55,8 +55,11 @@ type Scan struct {
 // NewScan starts a scan. Without follow it ends, at the latest, where the log does now.
 func (l *Log) NewScan(ctx context.Context, from, until *varvev1.Position, follow bool) (*Scan, error) {
 	l.mu.Lock()
-	end := l.last().end()
+	end, err := l.last().end(), l.current()
 	l.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
 	s := &Scan{until: afterAll, notAfter: math.MaxInt64}
 	if err := s.setFrom(ctx, l, from, end); err != nil {
 		return nil, err
@@ -191,8 +194,11 @@ func (s *Scan) awaitEntry(ctx context.Context) error {
 			l.mu.Unlock()
 			return nil
 		}
-		change, settled, end := l.nextChange(), l.pending.Len() == 0, l.last().end()
+		change, settled, end, err := l.nextChange(), l.pending.Len() == 0, l.last().end(), l.current()
 		l.mu.Unlock()
+		if err != nil {
+			return err
+		}
 		left := time.Until(time.Unix(0, s.notAfter))
 		if settled && left < 0 || end.Compare(s.until.Position) > 0 {
 			return errRangeOver
