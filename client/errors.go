@@ -66,11 +66,15 @@ func closedError(what string) error {
 
 func outcomeUnknown(cause error) error { return fmt.Errorf("%w; %w", cause, ErrOutcomeUnknown) }
 
-// ended says why ctx has ended. A caller's own cause does not hide the context's error from [errors.Is].
+// ended says why ctx has ended. A caller's own cause neither hides the context's error
+// from [errors.Is], nor passes for the end of a reader's range.
 func ended(ctx context.Context) error {
 	cause := context.Cause(ctx)
 	if _, ours := errors.AsType[*failure](cause); ours || errors.Is(cause, ctx.Err()) {
 		return cause
+	}
+	if errors.Is(cause, io.EOF) {
+		return fmt.Errorf("%w: %s", ctx.Err(), cause.Error())
 	}
 	return fmt.Errorf("%w: %w", ctx.Err(), cause)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -283,4 +284,45 @@ func drain(t *testing.T, r *client.Reader) []client.StoredMessage {
 		all = append(all, m)
 	}
 	return all
+}
+
+func TestFollowerGivesUpOnHistoryThatCannotBeRead(t *testing.T) {
+	t.Parallel()
+	c := (&scripted{read: func(*varvev1.ReadRequest, varvev1.LogService_ReadServer) error {
+		time.Sleep(300 * time.Millisecond) // as a broker tries its store a few times
+		return status.Error(codes.Unavailable, "store is away")
+	}}).start(t, time.Second)
+	_, err := newReader(t, c, "t", client.ReaderConfig{Follow: true}).Next(briefly(t, 10*time.Second))
+	require.ErrorIs(t, err, client.ErrUnavailable)
+	require.ErrorContains(t, err, "store is away")
+}
+
+func TestIdleFollowerOutlastsAnyNumberOfMoves(t *testing.T) {
+	t.Parallel()
+	var moves atomic.Int64
+	c := (&scripted{read: func(req *varvev1.ReadRequest, s varvev1.LogService_ReadServer) error {
+		switch {
+		case !req.GetFollow():
+			return nil
+		case moves.Add(1) > 15:
+			return s.Send(storedBatch(0, batch.Append(nil, &batch.Message{})))
+		}
+		time.Sleep(100 * time.Millisecond)
+		return status.Error(codes.Unavailable, "moved")
+	}}).start(t, time.Second)
+	require.Len(t, drain(t, newReader(t, c, "t", client.ReaderConfig{Follow: true})), 1)
+}
+
+func TestCancellingNeverLooksLikeTheEnd(t *testing.T) {
+	t.Parallel()
+	r := newReader(t, (&scripted{read: func(_ *varvev1.ReadRequest, s varvev1.LogService_ReadServer) error {
+		return s.Send(storedBatch(0, batch.Append(nil, &batch.Message{})))
+	}}).start(t, 0), "t", client.ReaderConfig{})
+	ctx, cancel := context.WithCancelCause(t.Context())
+	cancel(fmt.Errorf("a sibling in an errgroup: %w", io.EOF))
+	var last error
+	for _, last = range r.Messages(ctx) {
+	}
+	require.ErrorIs(t, last, context.Canceled)
+	require.NotErrorIs(t, last, io.EOF)
 }

@@ -11,9 +11,6 @@ import (
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
-// settled is how long a follower's stream must last to count as progress with no message.
-const settled = 500 * time.Millisecond
-
 // streamWindow returns the flow-control window for each of a reader's streams, or 0
 // for the default. A broker can fill every window while the caller is slow, so they
 // shrink as partitions multiply, in few steps because each size takes a connection.
@@ -32,17 +29,17 @@ func streamWindow(partitions int) int32 {
 type feed struct {
 	reader  *Reader
 	request *varvev1.ReadRequest
+	follow  bool
 	retry   *retry
 	fixed   chan<- error // told once, when the range is known or cannot be; then nil
 }
 
 func newFeed(r *Reader, partition int, cfg ReaderConfig, fixed chan<- error) *feed {
-	return &feed{reader: r, retry: r.client.newRetry(), fixed: fixed, request: &varvev1.ReadRequest{
+	return &feed{reader: r, follow: cfg.Follow, retry: r.client.newRetry(), fixed: fixed, request: &varvev1.ReadRequest{
 		Topic:     r.route.first.GetTopic(),
 		Partition: int32(partition),
 		From:      cfg.From.proto(),
 		Until:     cfg.Until.proto(),
-		Follow:    cfg.Follow,
 		Batches:   true,
 	}}
 }
@@ -54,7 +51,7 @@ func (f *feed) run() error {
 	for {
 		var err error
 		if where, err = r.route.newer(r.ctx, where, f.retry); err == nil {
-			if err = f.stream(where.owner(int(f.request.GetPartition()))); err == nil {
+			if err = f.attempt(where.owner(int(f.request.GetPartition()))); err == nil {
 				return nil
 			}
 		}
@@ -67,8 +64,21 @@ func (f *feed) run() error {
 	}
 }
 
-func (f *feed) stream(addr string) error {
+// attempt has a follower that lost its stream first read to the partition's present end,
+// under the time-out. Only that tells a quiet partition from history that cannot be read.
+func (f *feed) attempt(addr string) error {
+	if f.follow && f.fixed == nil {
+		if err := f.stream(addr, false); err != nil {
+			return err
+		}
+		f.retry.progress()
+	}
+	return f.stream(addr, f.follow)
+}
+
+func (f *feed) stream(addr string, follow bool) error {
 	c := f.reader.client
+	f.request.Follow = follow
 	conn, err := c.conn(connKey{addr, f.reader.window})
 	if err != nil {
 		return err
@@ -89,9 +99,11 @@ func (f *feed) stream(addr string) error {
 		f.fixed <- nil
 		f.fixed = nil
 	}
-	for opened := time.Now(); ; {
+	for {
 		// Silence is no fault at the tail; there, keep-alive pings find a dead broker.
-		if !f.request.GetFollow() {
+		if follow {
+			f.retry.progress()
+		} else {
 			dog.expect(f.retry.patient())
 		}
 		resp, err := stream.Recv()
@@ -100,9 +112,6 @@ func (f *feed) stream(addr string) error {
 			return nil
 		}
 		if err != nil {
-			if f.request.GetFollow() && time.Since(opened) >= min(settled, c.timeout/4) {
-				f.retry.progress()
-			}
 			return c.explain(ctx, addr, err)
 		}
 		if err := f.deliver(resp.GetBatches()); err != nil {

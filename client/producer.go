@@ -46,8 +46,8 @@ type ProducerConfig struct {
 // once if its partition is idle; while a batch awaits its receipt, the next one grows.
 //
 // When a message cannot be stored, the producer fails for good: all that is pending
-// and all later sends get the error, so no partition holds a message that came after
-// a lost one.
+// and all later sends get the error, so within a partition nothing is stored after
+// a lost message. Other partitions may hold later ones.
 type Producer struct {
 	client      *Client
 	route       *route
