@@ -138,6 +138,8 @@ func (s *s3Store) fail(verb, name, rights string, err error) error {
 		err = permanent{fmt.Errorf("%w; set this machine's clock", err)}
 	case status == http.StatusForbidden:
 		err = permanent{fmt.Errorf("%w; allow Varve's credentials %s", err, rights)}
+	case errors.Is(err, io.EOF): // a connection that was cut must not pass for the end of the data
+		err = errors.New(err.Error())
 	case errors.As(err, new(*net.DNSError)) && s.endpoint != "" && !s.pathStyle:
 		err = fmt.Errorf("%w; if the endpoint's name is right, put path-style=true in the store's URL", err)
 	}

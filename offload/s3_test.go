@@ -269,3 +269,10 @@ func TestWriteSegmentStaysWithinUploadMemory(t *testing.T) {
 		require.Less(t, peak, int64(UploadMemory-4<<20))
 	}
 }
+
+func TestS3HangingUpIsNoEndOfFile(t *testing.T) {
+	s := fakeS3(t, func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }).store
+	_, err := s.Get(t.Context(), "a", 0, 1)
+	require.ErrorContains(t, err, "EOF")
+	require.NotErrorIs(t, err, io.EOF)
+}
