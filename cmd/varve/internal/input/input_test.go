@@ -173,6 +173,23 @@ func TestFaultsNameTheirLineAndKeepWhatCameBefore(t *testing.T) {
 	}
 }
 
+func TestAConversionIsNeverSilent(t *testing.T) {
+	got := scanText(t, Scanner{}, "\xff\xfeab")
+	require.Len(t, got.warnings, 1)
+	require.Contains(t, got.warnings[0], "UTF-16LE")
+}
+
+func TestGzipFaultsAreToldApart(t *testing.T) {
+	packed := []byte(zipped(t, "a\nb\n"))
+	broken := errors.New("interrupted")
+	cut := scan(Scanner{}, io.MultiReader(bytes.NewReader(packed[:12]), iotest.ErrReader(broken)))
+	require.ErrorIs(t, cut.err, broken)
+	require.NotContains(t, cut.err.Error(), "gzip")
+
+	packed[len(packed)-8] ^= 1
+	require.ErrorContains(t, scanText(t, Scanner{}, string(packed)).err, "may have been stored damaged")
+}
+
 func TestOtherArchivesAreRefusedByName(t *testing.T) {
 	for text, want := range map[string]string{"\x28\xb5\x2f\xfd\x00\n": "zstd", "BZh91AY&SY\x01\n": "bzip2"} {
 		require.ErrorContains(t, scanText(t, Scanner{}, text).err, "packed with "+want)
@@ -228,7 +245,7 @@ func TestLinesGoOutAtOnceAndAnInterruptEndsTheWait(t *testing.T) {
 		r, w := io.Pipe()
 		ctx, interrupt := context.WithCancelCause(t.Context())
 		values, done := make(chan string), make(chan error)
-		s := Scanner{Limit: 10, Stdin: r, Emit: func(_ string, value []byte) error {
+		s := Scanner{Limit: 10, Stdin: r, Warn: func(string) {}, Emit: func(_ string, value []byte) error {
 			values <- string(value)
 			return nil
 		}}

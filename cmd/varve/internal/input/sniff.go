@@ -3,6 +3,7 @@ package input
 import (
 	"bufio"
 	"bytes"
+	"compress/flate"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -64,7 +65,7 @@ func decode(r io.Reader, encoding Encoding, warn func(string)) (io.Reader, error
 	if err := refuseArchive(s.head); err != nil {
 		return nil, err
 	}
-	return s.detectWide()
+	return s.detectWide(warn)
 }
 
 func refuseArchive(head []byte) error {
@@ -120,12 +121,13 @@ type failedReader struct{ err error }
 
 func (r failedReader) Read([]byte) (int, error) { return 0, r.err }
 
-func (s sample) detectWide() (io.Reader, error) {
+func (s sample) detectWide(warn func(string)) (io.Reader, error) {
 	if w, ok := byBOM(s.head); ok {
 		// Binary lines can start with the bytes of a mark too. Their LFs give them away.
 		found := w.survey(s.head)
 		switch {
 		case found.breaks > 0 || found.mostlyASCII() || bytes.IndexByte(s.head, '\n') < 0:
+			warn(fmt.Sprintf("converting it to UTF-8, as it starts with the byte order mark of %s", w))
 			return newWideReader(s.reader(), w), nil
 		case found.other == 0 && s.head[len(s.head)-1] != '\n':
 			return nil, fmt.Errorf("it may be %s; pass --encoding %s to decode it, %s", w, w.name, orAsBytes)
@@ -197,10 +199,12 @@ func (g gzipReader) Read(p []byte) (int, error) {
 
 func gzipError(err error) error {
 	switch {
-	case err == nil || errors.Is(err, io.EOF):
-		return err
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return errors.New("its gzip data is cut short; get a whole copy of the file")
+	case errors.Is(err, gzip.ErrChecksum):
+		return errors.New("its gzip checksum is wrong, so lines before this one may have been stored damaged; get a sound copy of the file")
+	case errors.Is(err, gzip.ErrHeader) || errors.As(err, new(flate.CorruptInputError)):
+		return fmt.Errorf("cannot unpack its gzip data: %w; pass --encoding bytes if it is not gzip", err)
 	}
-	return fmt.Errorf("cannot unpack its gzip data: %w; pass --encoding bytes if it is not gzip", err)
+	return err // the end, an interrupt, or a fault of the file itself
 }
