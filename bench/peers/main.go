@@ -84,7 +84,12 @@ func run(o options) (err error) {
 	systems := []system{
 		{"varve-cluster", programs.startVarveCluster},
 		{"varve-standalone", programs.startVarveStandalone},
-		{baseline, func(ctx context.Context, g *group) (cluster, error) { return programs.startNATS(ctx, g, o.natsWindow) }},
+		{baseline, func(ctx context.Context, g *group) (cluster, error) {
+			return programs.startNATS(ctx, g, o.natsWindow, false)
+		}},
+		{fastBatch, func(ctx context.Context, g *group) (cluster, error) {
+			return programs.startNATS(ctx, g, o.natsWindow, true)
+		}},
 	}
 	samples, err := measureAll(ctx, o, abs, systems)
 	if err != nil {

@@ -20,10 +20,10 @@ type system struct {
 
 // cluster is a running system with one empty log.
 type cluster interface {
-	// publisher returns the system's best way to send one message at a time, or as
+	// publisher returns a way to send one message at a time, or as
 	// many as it can, and the limit in flight that the driver must keep for it.
 	publisher(ctx context.Context, single bool) (p load.Publisher, inFlight int, err error)
-	// stored returns how many messages the log holds.
+	// stored returns how many messages the log holds, or an error if it lacks a copy.
 	stored(ctx context.Context) (int64, error)
 	close()
 }

@@ -21,6 +21,7 @@ import (
 const (
 	// baseline is the system that ratios are taken against.
 	baseline       = "nats-jetstream"
+	fastBatch      = "nats-fast-batch"
 	maxNATSPayload = 1 << 20
 )
 
@@ -35,18 +36,19 @@ cluster { name: bench, listen: %q, routes: [%s] }
 type natsCluster struct {
 	addrs  map[string]string // by server name
 	window int
+	fast   bool // saturate by fast batch publishing
 	admin  jetstream.JetStream
 	conns  []*nats.Conn
 }
 
-func (p *programs) startNATS(ctx context.Context, g *group, window int) (cluster, error) {
+func (p *programs) startNATS(ctx context.Context, g *group, window int, fast bool) (cluster, error) {
 	addrs, err := freeAddresses(ctx, 3*replicas)
 	if err != nil {
 		return nil, err
 	}
 	clients, monitors, peers := addrs[:replicas], addrs[replicas:2*replicas], addrs[2*replicas:]
 	routes := `"nats://` + strings.Join(peers, `", "nats://`) + `"`
-	n := &natsCluster{addrs: map[string]string{}, window: window}
+	n := &natsCluster{addrs: map[string]string{}, window: window, fast: fast}
 	for i := range replicas {
 		name := fmt.Sprintf("nats-%d", i)
 		n.addrs[name] = clients[i]
@@ -110,7 +112,9 @@ func (n *natsCluster) createStream(ctx context.Context, addr string) (err error)
 			return err
 		}
 	}
-	_, err = n.admin.CreateOrUpdateStream(ctx, jetstream.StreamConfig{Name: logName, Subjects: []string{logName}, Storage: jetstream.FileStorage, Replicas: replicas})
+	_, err = n.admin.CreateOrUpdateStream(ctx, jetstream.StreamConfig{
+		Name: logName, Subjects: []string{logName}, Storage: jetstream.FileStorage, Replicas: replicas, AllowBatchPublish: n.fast,
+	})
 	return err
 }
 
@@ -141,6 +145,14 @@ func (n *natsCluster) publisher(ctx context.Context, single bool) (load.Publishe
 	if single {
 		js, err := n.connect(leader)
 		return natsSync{js}, 1, err
+	}
+	if n.fast {
+		js, err := n.connect(leader)
+		if err != nil {
+			return nil, 0, err
+		}
+		p, err := newNATSBatch(js.Conn(), n.window)
+		return p, n.window, err
 	}
 	p := &natsAsync{pending: map[*nats.Msg]func(client.MessageID, error){}}
 	p.js, err = n.connect(leader,
@@ -173,6 +185,8 @@ func (p natsSync) SendAsync(ctx context.Context, m client.Message, done func(cli
 	return nil
 }
 
+func (natsSync) Flush(context.Context) error { return nil }
+
 // natsAsync makes no copy of its own: the connection has copied a payload when the
 // publish returns, and without retries nothing reads it again.
 type natsAsync struct {
@@ -191,6 +205,8 @@ func (p *natsAsync) SendAsync(_ context.Context, m client.Message, done func(cli
 	_, err := p.js.PublishMsgAsync(msg, noRetry...)
 	return err
 }
+
+func (*natsAsync) Flush(context.Context) error { return nil }
 
 func (p *natsAsync) settle(m *nats.Msg, err error) {
 	p.mu.Lock()

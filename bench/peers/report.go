@@ -94,6 +94,9 @@ func (r report) writeTable(w io.Writer) error {
 		fmt.Fprintf(&text, "%s\t%s\t%s\t%.1f\t%s\t%.3f\t%s\t%s\n", row.Workload, row.System, row.MessagesPerSecond.text(0), row.MBPerSecond.Median,
 			row.P50.text(3), row.P99.Median, row.ThroughputRatio.text(2), row.P50Ratio.text(2))
 	}
+	fmt.Fprintf(&text, "\nWhen saturating, %s has each message acknowledged, while %s and Varve send batches.\n", baseline, fastBatch)
+	fmt.Fprintf(&text, "Latency is then mostly the wait in the client's window: %d messages for NATS, the producer's buffer for Varve.\n", r.NATSWindow)
+	fmt.Fprintf(&text, "One at a time, the two NATS rows do the same, so their difference is this machine's noise.\n")
 	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
 	if _, err := io.WriteString(table, text.String()); err != nil {
 		return err

@@ -95,6 +95,14 @@ func (v varveCluster) publisher(ctx context.Context, single bool) (load.Publishe
 }
 
 func (v varveCluster) stored(ctx context.Context) (messages int64, err error) {
+	status, err := v.client.Admin().GetClusterStatus(ctx, &varvev1.GetClusterStatusRequest{})
+	if err != nil {
+		return 0, err
+	}
+	// A writer goes on without a bookie that falls behind, and then does less work than NATS.
+	if n := status.GetUnderReplicated(); n > 0 {
+		return 0, fmt.Errorf("%d ledgers have fewer than %d copies, so the run does not count", n, replicas)
+	}
 	stats, err := v.client.Admin().GetTopicStats(ctx, &varvev1.GetTopicStatsRequest{Topic: logName})
 	for _, p := range stats.GetPartitions() {
 		messages += p.GetMessages()

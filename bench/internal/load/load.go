@@ -17,6 +17,8 @@ import (
 // It may also call done before it returns.
 type Publisher interface {
 	SendAsync(ctx context.Context, m client.Message, done func(client.MessageID, error)) error
+	// Flush is called after a phase's last message, so that none is held back for more.
+	Flush(ctx context.Context) error
 }
 
 // Plan says what to send. Count or Duration must be set; the first reached ends the run.
@@ -32,8 +34,9 @@ type Plan struct {
 // Run times a plan from its first send to its last acknowledgement.
 //
 // At a fixed rate, latency counts from when a message was due, so a stall is charged to
-// every message that it held up. A run that has not caught up by twice its Duration
-// stops, and unsent counts the messages that were due and never sent.
+// every message that it held up, and the time includes the last message's interval. A
+// run that has not caught up by twice its Duration stops, and unsent counts the messages
+// that were due and never sent.
 func Run(ctx context.Context, plan Plan, publishers []Publisher) (result Result, unsent int64, err error) {
 	drivers := make([]*driver, len(publishers))
 	for i, p := range publishers {
@@ -71,6 +74,8 @@ func runPhase(ctx context.Context, plan Plan, drivers []*driver) (result Result,
 	}
 	if plan.Rate > 0 {
 		unsent = plan.total() - sent
+		// The first message is due at once, so n of them span only n-1 intervals.
+		elapsed = max(elapsed, time.Duration(float64(sent)/plan.Rate*float64(time.Second)))
 	}
 	return total.Result(sent, sent*int64(plan.Size), elapsed), unsent, nil
 }
@@ -153,6 +158,9 @@ func (d *driver) drive(ctx context.Context, s schedule) error {
 		if err := d.send(ctx, due); err != nil {
 			return err
 		}
+	}
+	if err := d.publisher.Flush(ctx); err != nil {
+		return err
 	}
 	return d.awaitFewer(ctx, 1)
 }

@@ -21,6 +21,8 @@ func (f publisherFunc) SendAsync(_ context.Context, m client.Message, done func(
 	return nil
 }
 
+func (publisherFunc) Flush(context.Context) error { return nil }
+
 func TestPayloadsVerifyAndDamageShows(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		label := Label{rapid.Uint64Range(0, 1<<28-1).Draw(t, "stream"), rapid.Uint64Range(0, 1<<36-1).Draw(t, "sequence")}
@@ -103,6 +105,9 @@ func TestFixedRateIsNotExceededAndAShortfallIsReported(t *testing.T) {
 	result, _, err := Run(t.Context(), Plan{Size: 8, Count: 101, Rate: 1000}, []Publisher{quick, quick})
 	require.NoError(t, err)
 	require.GreaterOrEqual(t, result.Seconds, 0.1)
+	result, _, err = Run(t.Context(), Plan{Size: 8, Duration: 200 * time.Millisecond, Rate: 10}, []Publisher{quick})
+	require.NoError(t, err)
+	require.Less(t, result.MessagesPerSecond, 10.001)
 
 	slow := publisherFunc(func(_ []byte, done func(error)) { time.Sleep(10 * time.Millisecond); done(nil) })
 	result, unsent, err := Run(t.Context(), Plan{Size: 8, Duration: 125 * time.Millisecond, Rate: 8000}, []Publisher{slow})
