@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
@@ -43,12 +44,47 @@ type knownFinding struct {
 	premises uint64
 }
 
+// stalls are the bookies that have let an inventory time out during one audit. It asks
+// them no more, or a slow bookie would cost it that time for each of its ledgers.
+type stalls struct {
+	mu      sync.Mutex
+	bookies []string
+}
+
+func (s *stalls) add(bookies []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bookies = append(s.bookies, bookies...)
+}
+
+func (s *stalls) list() []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.bookies)
+}
+
 // Audit examines every ledger on the bookies, and reports each to one call at a time of report, in no order.
 func (c *Client) Audit(ctx context.Context, report func(Ledger, Finding)) error {
+	_, err := c.timedAudit(ctx, report)
+	return err
+}
+
+// timedAudit also returns how long the audit worked: its waits for its turn and for a stalled bookie do not count.
+func (c *Client) timedAudit(ctx context.Context, report func(Ledger, Finding)) (time.Duration, error) {
 	if err := c.findings.turn.Acquire(ctx, 1); err != nil {
-		return err
+		return 0, err
 	}
 	defer c.findings.turn.Release(1)
+	var stalled stalls
+	began := time.Now()
+	err := c.examineAll(ctx, &stalled, report)
+	if len(stalled.list()) > 0 {
+		return time.Since(began) - inventoryTimeout, err
+	}
+	return time.Since(began), err
+}
+
+func (c *Client) examineAll(ctx context.Context, stalled *stalls, report func(Ledger, Finding)) error {
 	startedAt, err := c.bookieStarts(ctx)
 	if err != nil {
 		return err
@@ -72,7 +108,7 @@ func (c *Client) Audit(ctx context.Context, report func(Ledger, Finding)) error 
 		examined.Go(func() error {
 			finding, keep := knownFinding{}, false
 			if l.Closed() {
-				finding, keep = c.examineClosed(ctx, l, everyone)
+				finding, keep = c.examineClosed(ctx, l, everyone, stalled)
 			} else {
 				finding.Finding = c.examineOpen(l, startedAt)
 			}
@@ -118,7 +154,7 @@ func (c *Client) examineOpen(l Ledger, startedAt map[string]metastore.Revision) 
 }
 
 // examineClosed also reports whether the finding holds for as long as its premises do.
-func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string) (_ knownFinding, keep bool) {
+func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string, stalled *stalls) (_ knownFinding, keep bool) {
 	// A sound ledger depends on its members alone. Any other may be helped by any bookie.
 	premises := [2]uint64{c.premises(l, l.Bookies()), c.premises(l, slices.Concat(l.Bookies(), everyone))}
 	premisesOf := func(f Finding) uint64 {
@@ -129,7 +165,8 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string)
 	}
 	known, ok := c.findings.known[l.ID]
 	if keep = ok && known.premises == premisesOf(known.Finding); !keep {
-		p := c.newPlan(ctx, l)
+		p := c.newPlan(ctx, l, stalled.list()...)
+		stalled.add(p.stalled)
 		known.Obstacle = c.reseat(p)
 		known.Short, known.Repairable = p.short(), p.hasWork()
 		known.premises = premisesOf(known.Finding)

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// An auditor rests at least minAuditPause, and ten times as long as its last audit took, unless repairs are getting done.
+	// An auditor rests at least minAuditPause, and ten times as long as its last audit worked, unless repairs are getting done.
 	minAuditPause = time.Second
 	// maxTasks is the most repairs that are waiting or under way in the cluster.
 	maxTasks = 256
@@ -54,15 +54,15 @@ func (r *Repairs) Stop() {
 
 func (r *Repairs) audit(ctx context.Context) {
 	for pause := minAuditPause; sleep(ctx, pause); {
-		began, more := time.Now(), false
+		worked, more := time.Duration(0), false
 		if r.elected(ctx) {
 			var err error
-			if more, err = r.fileTasks(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, metastore.ErrUnavailable) {
+			if worked, more, err = r.fileTasks(ctx); err != nil && ctx.Err() == nil && !errors.Is(err, metastore.ErrUnavailable) {
 				r.client.log.Warn("the audit of ledgers failed", "cause", err)
 			}
 		}
 		if pause = minAuditPause; !more {
-			pause = min(max(pause, 10*time.Since(began)), time.Minute)
+			pause = min(max(pause, 10*worked), time.Minute)
 		}
 	}
 }
@@ -77,11 +77,11 @@ func (r *Repairs) elected(ctx context.Context) bool {
 	return err == nil && stored.Lease == r.lease()
 }
 
-// fileTasks reports whether more ledgers wait than there was room for.
-func (r *Repairs) fileTasks(ctx context.Context) (more bool, _ error) {
+// fileTasks reports how long its audit worked, and whether more ledgers wait than there was room for.
+func (r *Repairs) fileTasks(ctx context.Context) (worked time.Duration, more bool, _ error) {
 	var wanted []string
 	filed := r.tasks.View().Records
-	err := r.client.Audit(ctx, func(l Ledger, f Finding) {
+	worked, err := r.client.timedAudit(ctx, func(l Ledger, f Finding) {
 		name := strconv.FormatInt(l.ID, 10)
 		if _, ok := filed[name]; ok || !f.Repairable {
 			return
@@ -96,7 +96,7 @@ func (r *Repairs) fileTasks(ctx context.Context) (more bool, _ error) {
 			err = nil
 		}
 	}
-	return more, err
+	return worked, more, err
 }
 
 func (r *Repairs) work(ctx context.Context) {

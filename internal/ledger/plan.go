@@ -23,6 +23,8 @@ type plan struct {
 	writable map[string]bool
 	// silent is the error of a bookie that seems to run, but did not answer.
 	silent error
+	// stalled has the bookies that used up their time to answer.
+	stalled []string
 	// target is the ledger's fragments as they should be. Their first entries are the same.
 	target quorum.Fragments
 }
@@ -30,9 +32,18 @@ type plan struct {
 // Range is an inclusive range of entries.
 type Range struct{ First, Last int64 }
 
-func (c *Client) newPlan(ctx context.Context, l Ledger) *plan {
+// newPlan takes the inventory of a ledger's bookies. Those that have just stalled are not asked, and count as silent.
+func (c *Client) newPlan(ctx context.Context, l Ledger, stalled ...string) *plan {
 	p := &plan{ledger: l, held: map[string][]byte{}, writable: map[string]bool{}, target: slices.Clone(l.Fragments)}
-	c.takeInventory(ctx, p, l.Bookies())
+	var asked []string
+	for _, bookie := range l.Bookies() {
+		if slices.Contains(stalled, bookie) {
+			p.silent = fmt.Errorf("bookie %s has stalled", bookie)
+		} else {
+			asked = append(asked, bookie)
+		}
+	}
+	c.takeInventory(ctx, p, asked)
 	return p
 }
 
@@ -44,6 +55,7 @@ func (c *Client) takeInventory(ctx context.Context, p *plan, bookies []string) {
 	for _, bookie := range bookies {
 		calls.Go(func() {
 			var resp *wire.InventoryResponse
+			began := time.Now()
 			err := c.call(ctx, bookie, inventoryTimeout, func(ctx context.Context, b wire.BookieServiceClient) (err error) {
 				resp, err = b.Inventory(ctx, &wire.InventoryRequest{Bookie: bookie, Ledger: p.ledger.ID, Last: max(p.ledger.Last, 0)})
 				return err
@@ -53,6 +65,9 @@ func (c *Client) takeInventory(ctx context.Context, p *plan, bookies []string) {
 			if err != nil {
 				if c.lease(bookie) != nil {
 					p.silent = err
+				}
+				if time.Since(began) >= inventoryTimeout {
+					p.stalled = append(p.stalled, bookie)
 				}
 				return
 			}
