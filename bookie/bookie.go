@@ -44,7 +44,8 @@ type Config struct {
 	// DiskLimit bounds the size of the bookie's files, in bytes. Zero means no limit but the disk's.
 	DiskLimit int64
 	// Memory bounds the bookie's caches and buffers, in bytes. An entry too large for
-	// them is taken all the same, alone. Most of it is outside Go's heap. Default: 128 MiB.
+	// them is taken all the same, alone. Most of it is outside Go's heap. Requests and answers
+	// on their way through sockets are extra. Default: 128 MiB.
 	Memory int64
 	// Lease is how long the bookie stays registered after it was last heard of. Default: 4 s.
 	Lease time.Duration

@@ -6,21 +6,16 @@ import (
 	"io/fs"
 	"log/slog"
 	"maps"
-	"path/filepath"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
 
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/journal"
 	"github.com/varve/varve/internal/disk"
 )
-
-const memTableSize = 512 << 10
 
 // Options describe an index.
 type Options struct {
@@ -51,6 +46,7 @@ type Index struct {
 	failure atomic.Pointer[error]
 	wedged  bool // Pebble panicked, and may still hold its locks
 	commits int64
+	opening opening
 
 	mu         sync.Mutex
 	checkpoint Checkpoint
@@ -64,22 +60,12 @@ func Open(opts Options) (*Index, error) {
 		return nil, err
 	}
 	x := &Index{opts: opts, logs: map[entrylog.ID]Usage{}}
-	var err error
-	x.db, err = pebble.Open(opts.Dir, &pebble.Options{
-		FS:                 orderedFS{opts.FS},
-		CacheSize:          opts.CacheSize + 2*memTableSize, // Pebble charges its memtables to the cache
-		MemTableSize:       memTableSize,
-		MaxOpenFiles:       128,
-		FormatMajorVersion: pebble.FormatTableFormatV6,
-		Logger:             pebbleLog{x},
-		EventListener: &pebble.EventListener{
-			DataCorruption:  func(info pebble.DataCorruptionInfo) { _ = x.noteDamage(info.Details) },
-			BackgroundError: x.backgroundError,
-		},
-	})
-	if err != nil {
+	if err := x.openPebble(); err != nil {
 		// Pebble does not mark all that it finds wrong with its files, so we pick out what is wrong elsewhere.
-		if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO || x.failure.Load() != nil {
+		if failure := x.failure.Load(); failure != nil {
+			return nil, *failure
+		}
+		if errno, ok := errors.AsType[syscall.Errno](err); ok && errno != syscall.ENOENT && errno != syscall.EIO {
 			return nil, fmt.Errorf("cannot open the index in %s: %w", opts.Dir, err)
 		}
 		return nil, x.noteDamage(err)
@@ -179,44 +165,4 @@ func (x *Index) noteDamage(err error) error {
 	}
 	x.damage.CompareAndSwap(nil, &err)
 	return err
-}
-
-func (x *Index) backgroundError(err error) {
-	switch {
-	case pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist):
-		_ = x.noteDamage(err)
-	case x.Damage() == nil:
-		x.fail(err)
-	}
-}
-
-func (x *Index) fail(err error) {
-	err = fmt.Errorf("cannot write the index in %s: %w", x.opts.Dir, err)
-	if x.failure.CompareAndSwap(nil, &err) {
-		x.opts.Failed(err)
-	}
-}
-
-// pebbleLog keeps Pebble from ending the process, in which other roles may run.
-type pebbleLog struct{ x *Index }
-
-func (pebbleLog) Infof(string, ...any) {}
-
-func (l pebbleLog) Errorf(format string, args ...any) {
-	l.x.opts.Logger.Warn("index: " + fmt.Sprintf(format, args...))
-}
-
-func (l pebbleLog) Fatalf(format string, args ...any) { l.x.fail(fmt.Errorf(format, args...)) }
-
-// orderedFS syncs the folder before Pebble creates a marker. Pebble would sync the names of a
-// new manifest and of the marker that points to it together, and a power loss may keep only the marker.
-type orderedFS struct{ disk.FS }
-
-func (o orderedFS) Create(path string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if strings.HasPrefix(filepath.Base(path), "marker.manifest.") {
-		if err := disk.SyncDir(o.FS, filepath.Dir(path)); err != nil {
-			return nil, err
-		}
-	}
-	return o.FS.Create(path, category)
 }

@@ -4,6 +4,8 @@ import (
 	"log/slog"
 	"math"
 	"slices"
+	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -123,4 +125,31 @@ func FuzzKeysAndNumbers(f *testing.F) {
 			require.Less(t, len(rest), len(b))
 		}
 	})
+}
+
+func TestOpenGivesUpWhenItCannotWrite(t *testing.T) {
+	for _, file := range []string{".sst", "MANIFEST"} {
+		d, opts := disktest.New(), options()
+		opts.FS = d
+		x, err := Open(opts)
+		require.NoError(t, err)
+		require.NoError(t, x.Update(func(c *Change) error { return c.Put(1, Location{Log: 1, Size: 100}, -1) }))
+		require.NoError(t, x.Close())
+
+		d.BeforeSync(func(path string) error {
+			if strings.Contains(path, file) {
+				return syscall.ENOSPC
+			}
+			return nil
+		})
+		_, err = Open(opts)
+		require.ErrorContains(t, err, syscall.ENOSPC.Error())
+		require.NotErrorIs(t, err, ErrDamaged)
+
+		d.BeforeSync(nil)
+		x, err = Open(opts)
+		require.NoError(t, err)
+		require.Len(t, x.Logs(), 1)
+		require.NoError(t, x.Close())
+	}
 }

@@ -55,8 +55,16 @@ func (s *Store) flushOldest() error {
 	if err != nil {
 		return err
 	}
+	if err := s.journal.Release(t.next); err != nil {
+		return err
+	}
+	// From here on t may be filled and sealed anew, and name a generation that is not checkpointed.
 	s.retire()
-	return s.journal.Release(t.next)
+	if !s.Status().ReadOnly {
+		return nil
+	}
+	// On a full disk, the next table needs the room that this one had in the journal.
+	return s.journal.Trim()
 }
 
 // adopt makes an entry log of a table's journal file, if that is a well-filled file of large entries.

@@ -175,8 +175,11 @@ func TestIndexIsRebuiltWhileRunning(t *testing.T) {
 	tables := slices.DeleteFunc(files(t, d, indexDir), func(path string) bool { return !strings.HasSuffix(path, ".sst") })
 	flip(t, d, tables[0], len(contentsOf(t, d, tables[0]))/2)
 	s = mustOpen(t, options(d, false))
-	require.Zero(t, s.Status().Damages)
-	require.ErrorIs(t, scrub(s), index.ErrDamaged)
+	s.writing.Lock() // Pebble may meet the damage first, and the rebuild must not then overtake the scrub
+	damages, err := s.Status().Damages, scrub(s)
+	s.writing.Unlock()
+	require.Zero(t, damages)
+	require.ErrorIs(t, err, index.ErrDamaged)
 	require.Eventually(t, func() bool { return s.Status().Damages > 0 }, 10*time.Second, 10*time.Millisecond)
 
 	write(t, s, key{601, 0})

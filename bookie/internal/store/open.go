@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/varve/varve/bookie/internal/ballast"
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/bookie/internal/journal"
@@ -35,7 +36,9 @@ func Open(opts Options) (*Store, error) {
 	s.room.L = &s.mu
 	s.reads = budget.NewShare(s.sizes.reads)
 	if err := s.open(); err != nil {
-		_ = s.release()
+		if _ = s.release(); ballast.IsFull(err) {
+			err = fmt.Errorf("%w; free some space on that disk, then start the bookie again", err)
+		}
 		return nil, err
 	}
 	go s.run()
@@ -43,13 +46,16 @@ func Open(opts Options) (*Store, error) {
 }
 
 func (s *Store) open() (err error) {
+	if err := s.openDisks(); err != nil {
+		return err
+	}
 	s.journal, err = journal.Open(journal.Options{
-		FS: s.opts.FS, Dir: s.opts.JournalDir, Bookie: s.opts.Bookie, GenerationSize: s.sizes.table, Failed: s.fail,
+		FS: s.journalDisk, Dir: s.opts.JournalDir, Bookie: s.opts.Bookie, GenerationSize: s.sizes.table, Failed: s.fail,
 	})
 	if err != nil {
 		return err
 	}
-	if s.logs, err = entrylog.Open(s.opts.FS, filepath.Join(s.opts.Dir, EntriesDir)); err != nil {
+	if s.logs, err = entrylog.Open(s.dataDisk, filepath.Join(s.opts.Dir, EntriesDir)); err != nil {
 		return err
 	}
 	if err = s.openIndex(); err == nil {
@@ -92,7 +98,8 @@ func (s *Store) recover() error {
 		return err
 	}
 	damage, err := s.journal.Replay(from, func(entries []entry.Entry) error {
-		slices.SortFunc(entries, func(a, b entry.Entry) int {
+		// Stable, so that the last copy of an entry wins, as it did in the write cache.
+		slices.SortStableFunc(entries, func(a, b entry.Entry) int {
 			return cmp.Or(cmp.Compare(a.Ledger(), b.Ledger()), cmp.Compare(a.ID(), b.ID()))
 		})
 		return s.index.Update(func(c *index.Change) error { return s.append(c, slices.All(entries)) })
@@ -152,7 +159,7 @@ func (s *Store) salvageLogs() error {
 
 func (s *Store) openIndex() (err error) {
 	s.index, err = index.Open(index.Options{
-		FS: s.opts.FS, Dir: filepath.Join(s.opts.Dir, IndexDir), CacheSize: s.sizes.index, Logger: s.opts.Logger, Failed: s.fail,
+		FS: s.dataDisk, Dir: filepath.Join(s.opts.Dir, IndexDir), CacheSize: s.sizes.index, Logger: s.opts.Logger, Failed: s.fail,
 	})
 	return err
 }
@@ -164,7 +171,7 @@ func (s *Store) resetIndex() error {
 		s.index = nil
 	}
 	// The renaming makes it vanish at once: half of an index might pass for a whole one.
-	fsys, dir := s.opts.FS, filepath.Join(s.opts.Dir, IndexDir)
+	fsys, dir := s.dataDisk, filepath.Join(s.opts.Dir, IndexDir)
 	discarded := dir + ".damaged"
 	if err := cmp.Or(s.closeLog(), fsys.RemoveAll(discarded)); err != nil {
 		return err

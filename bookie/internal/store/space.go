@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
+
+	"github.com/varve/varve/bookie/internal/ballast"
 )
 
 // ErrReadOnly says that the store takes nothing until there is more room.
@@ -19,6 +21,29 @@ type space struct {
 	readOnly  bool
 }
 
+// openDisks holds half of the reserve as ballast, since other programs may fill a disk between two measurements.
+func (s *Store) openDisks() error {
+	fsys := s.opts.FS
+	data, dataErr := fsys.Stat(s.opts.Dir)
+	journal, journalErr := fsys.Stat(s.opts.JournalDir)
+	if err := errors.Join(dataErr, journalErr); err != nil {
+		return err
+	}
+	s.dataDisk = ballast.New(fsys, s.opts.Dir, s.sizes.log, s.noteFullDisk)
+	if s.journalDisk = s.dataDisk; journal.DeviceID() != data.DeviceID() {
+		s.journalDisk = ballast.New(fsys, s.opts.JournalDir, int64(s.sizes.table), s.noteFullDisk)
+	}
+	return nil
+}
+
+// noteFullDisk leaves the rest of the ballast to the entries that were taken already.
+func (s *Store) noteFullDisk() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.space.free = 0
+	s.setReadOnly(true)
+}
+
 // roomLeft returns how many more bytes of entries the store takes.
 func (s *Store) roomLeft() int64 { return s.space.free - s.space.reserve - s.cache.bytes }
 
@@ -27,8 +52,10 @@ func (s *Store) margin() int64 { return s.sizes.log / 2 }
 
 func (s *Store) checkSpace(size int64, reserve bool) error {
 	left := s.roomLeft()
+	// What is cached may yet be written twice, to the journal and to a log. Some room stays for compaction.
+	cached, kept := s.cache.bytes+size, s.sizes.log/2
 	switch {
-	case reserve && size <= left+s.space.reserve-s.sizes.log/2:
+	case reserve && cached+kept <= s.space.free && 2*cached+kept <= s.space.available:
 		return nil
 	case reserve:
 		return fmt.Errorf("%w; even its reserve is spent", ErrReadOnly)
@@ -45,11 +72,13 @@ func (s *Store) checkSpace(size int64, reserve bool) error {
 
 // measure needs Store.writing, so that no table is counted both in the cache and on the disk.
 func (s *Store) measure() error {
-	data, err := s.opts.FS.GetDiskUsage(s.opts.Dir)
+	s.dataDisk.Refill()
+	s.journalDisk.Refill()
+	data, err := s.dataDisk.GetDiskUsage(s.opts.Dir)
 	if err != nil {
 		return err
 	}
-	journalDisk, err := s.opts.FS.GetDiskUsage(s.opts.JournalDir)
+	journalDisk, err := s.journalDisk.GetDiskUsage(s.opts.JournalDir)
 	if err != nil {
 		return err
 	}
@@ -64,7 +93,7 @@ func (s *Store) measure() error {
 	if s.opts.DiskLimit > 0 {
 		now.free = min(now.free, s.opts.DiskLimit-now.used)
 	}
-	if journalDisk.AvailBytes < uint64(growth) {
+	if s.journalDisk != s.dataDisk && journalDisk.AvailBytes < uint64(growth) {
 		now.free = 0
 	}
 

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varve/varve/bookie/internal/ballast"
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/bookie/internal/journal"
@@ -57,6 +58,8 @@ type Store struct {
 	journal *journal.Journal
 	logs    *entrylog.Folder
 	reads   *budget.Share
+	// dataDisk and journalDisk are one if the folders share a file system.
+	dataDisk, journalDisk *ballast.FS
 
 	// turnstile is held by the add that waits for room, so that small ones cannot starve it.
 	turnstile sync.Mutex
@@ -92,9 +95,10 @@ type sizes struct {
 	log          int64
 }
 
-// sizesFor keeps the journal and the reserve to a modest part of a small disk.
+// sizesFor keeps the journal and the reserve to a modest part of a small disk. There the
+// ballast, which is a log's worth, also has room to journal a whole cache and checkpoint a table.
 func sizesFor(memory, capacity int64) sizes {
-	cache := min(memory/4*3, capacity/10, 128<<20)
+	cache := min(memory/4*3, capacity/24, 128<<20)
 	table := max(min(cache/3, 16<<20), 16<<10)
 	return sizes{
 		table: int(table), cache: int(max(cache, 2*table)),
