@@ -52,8 +52,8 @@ func TestADrainWithNowhereToGoNamesTheLedgers(t *testing.T) {
 
 	asText := c.cli.Start("bookie", "drain", leaving.id[:8])
 	result := c.cli.Run("bookie", "drain", leaving.id, "-o", "json")
-	requireFailure(t, result, 1, "3 ledgers cannot be moved", "add a bookie")
-	requireFailure(t, asText.Wait(), 1, "3 ledgers cannot be moved")
+	requireFailure(t, result, 1, "3 of the ledgers", "add a bookie")
+	requireFailure(t, asText.Wait(), 1, "3 of the ledgers")
 	stuck := rig.Decode[drain](t, result.Stdout)[0]
 	require.Equal(t, "stuck", stuck.Outcome)
 	require.Len(t, stuck.Stuck, 3)
@@ -119,6 +119,9 @@ func TestAcceptingALoss(t *testing.T) {
 	survivor.Start()
 	c.brokers[0].Start()
 	c.addBookie()
+	for _, b := range gone {
+		c.awaitState(b, "down")
+	}
 
 	topic.requireRefusal("2s", gone[0].id, gone[1].id, "topic recover --accept-loss")
 	requireFailure(t, c.cli.Run("topic", "recover", "t"), 2, "for good", "--accept-loss")
