@@ -96,7 +96,7 @@ func (s *adminService) DrainBookie(req *varvev1.DrainBookieRequest, stream varve
 			return err
 		}
 		if fruitless == stuckReports {
-			return fault.New(fault.Refused, "%d ledgers cannot be moved off bookie %s: add a bookie, or offload their topics. "+
+			return fault.New(fault.Refused, "%d of the ledgers on bookie %s cannot be moved: add a bookie, or offload their topics. "+
 				"The drain goes on meanwhile, until it is called off", left, req.GetId())
 		}
 		select {
