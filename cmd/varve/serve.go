@@ -114,7 +114,8 @@ func runServer(cmd *cobra.Command, cfg *server.Config, start func(context.Contex
 		return err
 	}
 	if os.Getenv("GOMEMLIMIT") == "" && cfg.Memory >= budget.Min { // less is about to be refused
-		debug.SetMemoryLimit(cfg.Memory)
+		runs := func(role server.Role) bool { return len(cfg.Roles) == 0 || slices.Contains(cfg.Roles, role) } // a standalone lists none
+		debug.SetMemoryLimit(budget.GoLimit(cfg.Memory, runs(server.Broker), runs(server.Bookie)))
 	}
 	cfg.Logger = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), nil))
 	ctx := cmd.Context()

@@ -31,6 +31,12 @@ func Split(total int64, hasBroker, hasBookies bool) (broker, bookies int64) {
 	}
 }
 
+// GoLimit returns the part of a budget that Go's runtime manages. Two thirds of the bookies' memory are mapped apart from it.
+func GoLimit(total int64, hasBroker, hasBookies bool) int64 {
+	_, bookies := Split(total, hasBroker, hasBookies)
+	return total - bookies/3*2
+}
+
 // BrokerShares are the sizes of a broker's shares.
 type BrokerShares struct {
 	Publish    int64 // entries between a producer's socket and the bookies' syncs
