@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/time/rate"
 
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/ledger/quorum"
@@ -195,4 +196,20 @@ func TestLossIsAcceptedOnlyOfStoppedBookiesAndForGood(t *testing.T) {
 	f.restart(old[0])
 	require.NoError(t, f.client.Repair(t.Context(), l.ID))
 	require.Equal(t, []string{fresh}, f.get(l.ID).Bookies())
+}
+
+func TestRepairWaitsForItsRateLimit(t *testing.T) {
+	f := newFixture(t, 4, time.Hour)
+	w := f.create(q332)
+	w.send(3 * transferBytes / len(payload(1, 1)))
+	l := w.close()
+	require.NoError(t, f.client.SetDraining(t.Context(), l.Bookies()[0], true))
+
+	// With an allowance for one transfer, and the next years away, a repair gives up rather than miss its deadline.
+	f.client.repairPace = rate.NewLimiter(0.001, transferBytes)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+	defer cancel()
+	require.ErrorContains(t, f.client.Repair(ctx, l.ID), "would exceed context deadline")
+	require.LessOrEqual(t, f.client.RepairedBytes(), int64(2*transferBytes))
+	require.Equal(t, l.Fragments, f.get(l.ID).Fragments)
 }
