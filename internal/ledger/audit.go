@@ -184,15 +184,15 @@ func (c *Client) premises(l Ledger, bookies []string) uint64 {
 	h.SetSeed(c.findings.seed)
 	maphash.WriteComparable(&h, l.Revision)
 	for _, bookie := range bookies {
-		maphash.WriteComparable(&h, bookieState{bookie, c.lease(bookie).GetHoldingsEpoch(), c.leaving(bookie), c.takesAdds(bookie) == nil})
+		maphash.WriteComparable(&h, bookieState{bookie, c.lease(bookie).GetHoldingsEpoch(), c.leaving(bookie), c.ailing(bookie), c.takesAdds(bookie) == nil})
 	}
 	return h.Sum64()
 }
 
 type bookieState struct {
-	id                string
-	epoch             uint64
-	leaving, writable bool
+	id                        string
+	epoch                     uint64
+	leaving, ailing, writable bool
 }
 
 func decodeStored(stored metastore.Record) (Ledger, error) {

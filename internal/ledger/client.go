@@ -40,7 +40,7 @@ type Client struct {
 	recoveries *semaphore.Weighted
 	counter    counter
 
-	absences    absences
+	roster      roster
 	repairDelay time.Duration
 	dispensable func(context.Context, Ledger) bool
 	findings    findings
@@ -71,7 +71,7 @@ func NewClient(ctx context.Context, cfg Config) (*Client, error) {
 	c := &Client{
 		meta: meta, log: cfg.Logger, links: map[string]*link{}, repairDelay: cfg.RepairDelay, dispensable: cfg.Dispensable,
 		repairPace: rate.NewLimiter(repairRate, 2*transferBytes), findings: findings{turn: semaphore.NewWeighted(1), seed: maphash.MakeSeed()},
-		absences:   absences{started: time.Now(), since: map[string]time.Time{}},
+		roster:     roster{started: time.Now(), bookies: map[string]troubles{}},
 		recoveries: semaphore.NewWeighted(concurrentRecoveries), counter: counter{turn: semaphore.NewWeighted(1)},
 	}
 	var err error
@@ -83,7 +83,7 @@ func NewClient(ctx context.Context, cfg Config) (*Client, error) {
 		return nil, err
 	}
 	c.ctx, c.stop = context.WithCancel(context.WithoutCancel(ctx))
-	c.running.Go(c.trackAbsences)
+	c.running.Go(c.keepRoster)
 	return c, nil
 }
 

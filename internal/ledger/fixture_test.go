@@ -28,10 +28,11 @@ var (
 // fixture is a real etcd, real bookies behind proxies, and a client.
 type fixture struct {
 	*testing.T
-	meta    *metastore.Store
-	log     *slog.Logger
-	client  *Client
-	bookies map[string]*testBookie
+	meta      *metastore.Store
+	log       *slog.Logger
+	client    *Client
+	bookies   map[string]*testBookie
+	diskLimit int64 // of the bookies started from now on
 }
 
 type testBookie struct {
@@ -76,6 +77,7 @@ func (f *fixture) start(dir string) string {
 	proxy := nettest.NewProxy(f, l.Addr().String())
 	b, err := bookie.Start(f.Context(), bookie.Config{
 		Dir: dir, Listener: l, Advertise: proxy.Addr(), Meta: f.meta, ClusterID: "test", Memory: 16 << 20, Lease: time.Minute, Logger: f.log,
+		DiskLimit: f.diskLimit,
 	})
 	require.NoError(f, err)
 	f.Cleanup(func() {

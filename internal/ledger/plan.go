@@ -142,6 +142,16 @@ func (p *plan) firstWithFewer(i, n int) (id int64, found bool) {
 	return 0, false
 }
 
+// misses reports whether a member of the i-th fragment is not known to hold all of its entries.
+func (p *plan) misses(i int, bookie string) bool {
+	for r := p.entries(i); r.First <= r.Last; r.First++ {
+		if !p.holds(bookie, r.First) && slices.Contains(p.ledger.Fragments[i].Ensemble.WriteSet(r.First, p.ledger.Quorum.W), bookie) {
+			return true
+		}
+	}
+	return false
+}
+
 // lacking returns the bookies that should have an entry of the i-th fragment, do not, and can take it.
 func (p *plan) lacking(i int, id int64) []string {
 	var bookies []string
@@ -164,7 +174,7 @@ func (c *Client) reseat(p *plan) (obstacle string) {
 			}
 			continue
 		}
-		next := c.successor(p.ledger, f.Ensemble, c.leaving)
+		next := c.successor(p.ledger, f.Ensemble, func(b string) bool { return c.leaving(b) || c.ailing(b) && p.misses(i, b) })
 		// Whoever is dealt more entries must be able to take them. Narrowing deals all of them out anew.
 		getsMore := func(b string) bool { return len(next) != len(f.Ensemble) || !slices.Contains(f.Ensemble, b) }
 		if !slices.ContainsFunc(next, func(b string) bool { return getsMore(b) && p.isMember(b) && !p.writable[b] }) {

@@ -213,3 +213,30 @@ func TestRepairWaitsForItsRateLimit(t *testing.T) {
 	require.LessOrEqual(t, f.client.RepairedBytes(), int64(2*transferBytes))
 	require.Equal(t, l.Fragments, f.get(l.ID).Fragments)
 }
+
+func TestBookieThatStaysFullIsReplacedOnlyWhereItMissedEntries(t *testing.T) {
+	f := newFixture(t, 3, time.Millisecond)
+	whole, short := f.create(q332), f.create(q332)
+	whole.write(5)
+	short.write(5)
+	full := whole.close().Bookies()[0]
+	f.stop(full)
+	short.write(1)
+	f.diskLimit = 4 << 20
+	f.restart(full)
+	ballast := &wire.CopyRequest{Bookie: full}
+	for id := int64(0); f.client.takesAdds(full) == nil && id < 1000; id++ {
+		ballast.Entries = [][]byte{entry.New(entry.Header{Ledger: whole.ID(), ID: 100 + id, LAC: -1}, nil, make([]byte, 32<<10))}
+		_ = f.client.copyTo(t.Context(), ballast, time.Minute) // the last ones are refused
+	}
+	f.await("the bookie to be full", func() bool { return f.client.lease(full).GetReadOnly() && f.client.ailing(full) })
+	f.start(t.TempDir())
+
+	f.await("the wish for a roll", short.WantsRepair)
+	l := short.close()
+	require.Equal(t, Finding{Short: true, Repairable: true}, f.finding(l.ID))
+	require.NoError(t, f.client.Repair(t.Context(), l.ID))
+	require.Equal(t, Finding{}, f.finding(l.ID))
+	require.NotContains(t, f.get(l.ID).Bookies(), full)
+	require.Equal(t, Finding{}, f.finding(whole.ID()))
+}

@@ -7,34 +7,66 @@ import (
 
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/metastore"
 )
 
-// absences notes when each bookie's lease ended. One that ended before this process
-// started counts from the start, so a new broker never hurries a repair.
-type absences struct {
+// rollCallEvery is how often each bookie's state is noted, besides when a lease changes.
+const rollCallEvery = time.Second
+
+// roster notes since when each bookie has been away, or unable to take entries. Trouble that
+// began before this process counts from its start, so a new broker never hurries a repair.
+type roster struct {
 	mu      sync.Mutex
 	started time.Time
-	since   map[string]time.Time
+	bookies map[string]troubles
 }
 
-func (c *Client) trackAbsences() {
-	for previous := c.leases.View(); ; {
+// troubles holds zero times for a bookie that is well.
+type troubles struct{ awaySince, unwellSince time.Time }
+
+func (c *Client) keepRoster() {
+	for {
 		view := c.leases.View()
-		c.absences.mu.Lock()
-		for bookie := range previous.Records { // those still there are set back below
-			c.absences.since[bookie] = time.Now()
-		}
-		for bookie := range view.Records {
-			c.absences.since[bookie] = time.Time{}
-		}
-		c.absences.mu.Unlock()
+		c.rollCall(view.Records)
 		select {
 		case <-view.Outdated():
-			previous = view
+		case <-time.After(rollCallEvery):
 		case <-c.ctx.Done():
 			return
 		}
 	}
+}
+
+func (c *Client) rollCall(running map[string]metastore.Versioned[*wire.BookieLease]) {
+	c.roster.mu.Lock()
+	defer c.roster.mu.Unlock()
+	for bookie := range running {
+		c.roster.bookies[bookie] = troubles{unwellSince: c.roster.bookies[bookie].unwellSince}
+	}
+	for bookie, t := range c.roster.bookies {
+		if _, ok := running[bookie]; !ok && t.awaySince.IsZero() {
+			t.awaySince = time.Now()
+		}
+		if c.takesAdds(bookie) == nil {
+			t.unwellSince = time.Time{}
+		} else if t.unwellSince.IsZero() {
+			t.unwellSince = time.Now()
+		}
+		c.roster.bookies[bookie] = t
+	}
+}
+
+func (c *Client) troubles(bookie string) troubles {
+	c.roster.mu.Lock()
+	defer c.roster.mu.Unlock()
+	if t, seen := c.roster.bookies[bookie]; seen {
+		return t
+	}
+	return troubles{awaySince: c.roster.started}
+}
+
+func (c *Client) overdue(since time.Time) bool {
+	return !since.IsZero() && time.Since(since) >= c.repairDelay
 }
 
 // lease returns what a running bookie says of itself, or nil.
@@ -47,17 +79,12 @@ func (c *Client) draining(bookie string) bool {
 
 // lost reports whether a bookie has been away for longer than the repair delay.
 func (c *Client) lost(bookie string) bool {
-	if c.lease(bookie) != nil {
-		return false
-	}
-	c.absences.mu.Lock()
-	defer c.absences.mu.Unlock()
-	since, seen := c.absences.since[bookie]
-	if !seen {
-		since = c.absences.started
-	}
-	return !since.IsZero() && time.Since(since) >= c.repairDelay
+	return c.lease(bookie) == nil && c.overdue(c.troubles(bookie).awaySince)
 }
+
+// ailing reports whether a bookie has taken no entries, being full or slow, for longer than the
+// repair delay. It keeps the fragments that it has whole, and is replaced in the others.
+func (c *Client) ailing(bookie string) bool { return c.overdue(c.troubles(bookie).unwellSince) }
 
 // gone reports whether a bookie is away and not expected back.
 func (c *Client) gone(bookie string) bool { return c.lease(bookie) == nil && c.leaving(bookie) }

@@ -94,7 +94,7 @@ func (w *Writer) CreatedAt() metastore.Revision { return w.created }
 
 // WantsRepair reports whether the ledger may be short of copies that repair, which
 // leaves open ledgers alone, could make now: a member that missed entries or found
-// damage is well again, or there is a bookie to take over from one that is leaving.
+// damage is well again, or there is a bookie to take over from one that is not coming back.
 func (w *Writer) WantsRepair() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -107,8 +107,9 @@ func (w *Writer) WantsRepair() bool {
 			return true
 		}
 	}
+	replaced := func(bookie string) bool { return c.leaving(bookie) || w.epochs[bookie] == 0 && c.ailing(bookie) }
 	return slices.ContainsFunc(w.ledger.Fragments, func(f quorum.Fragment) bool {
-		return !slices.Equal(f.Ensemble, c.successor(w.ledger, f.Ensemble, c.leaving))
+		return !slices.Equal(f.Ensemble, c.successor(w.ledger, f.Ensemble, replaced))
 	})
 }
 

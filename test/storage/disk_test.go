@@ -46,6 +46,7 @@ func TestAFullBookieTurnsReadOnlyAndBack(t *testing.T) {
 	rig.Await(t, "the space to be freed", func() bool { return sizeOf(t, small.folder("entries")) < limit/4 })
 	bulk.verify()
 
+	c.awaitFullReplication() // it refused an entry or two that the others acknowledged
 	spare.Stop()
 	c.awaitState(spare, "down")
 	early.write(10)
