@@ -156,20 +156,21 @@ func (c *Client) examineOpen(l Ledger, startedAt map[string]metastore.Revision) 
 // examineClosed also reports whether the finding holds for as long as its premises do.
 func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string, stalled *stalls) (_ knownFinding, keep bool) {
 	// A sound ledger depends on its members alone. Any other may be helped by any bookie.
-	premises := [2]uint64{c.premises(l, l.Bookies()), c.premises(l, slices.Concat(l.Bookies(), everyone))}
-	premisesOf := func(f Finding) uint64 {
-		if f == (Finding{}) {
-			return premises[0]
-		}
-		return premises[1]
-	}
+	members := l.Bookies()
+	ifSound := c.premises(l, members)
 	known, ok := c.findings.known[l.ID]
-	if keep = ok && known.premises == premisesOf(known.Finding); !keep {
+	if ok && known == (knownFinding{premises: ifSound}) {
+		return known, true
+	}
+	otherwise := c.premises(l, slices.Concat(members, everyone))
+	if keep = ok && known.Finding != (Finding{}) && known.premises == otherwise; !keep {
 		p := c.newPlan(ctx, l, stalled.list()...)
 		stalled.add(p.stalled)
 		known.Obstacle = c.reseat(p)
 		known.Short, known.Repairable = p.short(), p.hasWork()
-		known.premises = premisesOf(known.Finding)
+		if known.premises = otherwise; known.Finding == (Finding{}) {
+			known.premises = ifSound
+		}
 		keep = p.silent == nil && !known.Repairable
 	}
 	if known.Obstacle != "" && c.dispensable(ctx, l) {

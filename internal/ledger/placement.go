@@ -94,7 +94,6 @@ func (c *Client) newEnsemble(q quorum.Quorum) (quorum.Ensemble, error) {
 			causes = append(causes, "; "+err.Error())
 		}
 	}
-	seated := Ledger{Fragments: quorum.Fragments{{Ensemble: ensemble}}}.Bookies()
 	return nil, fmt.Errorf("%w: quorum %v needs %d and has %d%s. Start more bookies, or lower the quorum with `varve policy set --quorum`",
-		ErrUnavailable, q, q.A, len(seated), strings.Join(causes, ""))
+		ErrUnavailable, q, q.A, len(seated(quorum.Fragment{Ensemble: ensemble})), strings.Join(causes, ""))
 }

@@ -199,7 +199,7 @@ func (p *plan) isMember(bookie string) bool { return slices.Contains(p.ledger.Bo
 
 // newcomers returns the bookies of the target that the ledger does not name yet.
 func (p *plan) newcomers() []string {
-	return slices.DeleteFunc(Ledger{Fragments: p.target}.Bookies(), p.isMember)
+	return slices.DeleteFunc(seated(p.target...), p.isMember)
 }
 
 // moves reports whether the target differs from the ledger's fragments.

@@ -40,9 +40,12 @@ type Owner struct {
 func (l Ledger) Closed() bool { return l.State == wire.LedgerRecord_STATE_CLOSED }
 
 // Bookies returns the bookies that the ledger names, sorted.
-func (l Ledger) Bookies() []string {
+func (l Ledger) Bookies() []string { return seated(l.Fragments...) }
+
+// seated returns the bookies that have a seat in any of the fragments, sorted.
+func seated(fragments ...quorum.Fragment) []string {
 	var all []string
-	for _, f := range l.Fragments {
+	for _, f := range fragments {
 		all = append(all, f.Ensemble...)
 	}
 	slices.Sort(all)

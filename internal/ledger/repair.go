@@ -73,7 +73,7 @@ func (c *Client) FillLosses(ctx context.Context, id int64, fill Filler) ([]Range
 				next[seat] = quorum.Vacant
 			}
 		}
-		if len(Ledger{Fragments: quorum.Fragments{{Ensemble: next}}}.Bookies()) == 0 {
+		if len(seated(quorum.Fragment{Ensemble: next})) == 0 {
 			return nil, fmt.Errorf("%w to hold what is left of ledger %d: start a bookie with free space", ErrUnavailable, id)
 		}
 		p.target[i].Ensemble = next

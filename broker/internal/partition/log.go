@@ -109,7 +109,7 @@ func (l *Log) Err() error { return context.Cause(l.ctx) }
 func (l *Log) Close(ctx context.Context, why error) {
 	if l.turn.Acquire(ctx, 1) == nil {
 		defer l.turn.Release(1)
-		stop := context.AfterFunc(ctx, func() { _ = l.end(why) })
+		stop := context.AfterFunc(ctx, func() { l.Abandon(why) })
 		defer stop()
 		if err := l.closeLedger(); err != nil && ctx.Err() == nil {
 			l.logger.Warn("left a ledger for the next owner to recover", "cause", err)
