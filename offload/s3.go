@@ -150,14 +150,14 @@ func bucketRegion(err error) string {
 func (s *s3Store) key(name string) *string { return aws.String(s.prefix + name) }
 
 // call makes one request in bounded time.
-func call[In, Out any](ctx context.Context, s *s3Store, op func(*s3.Client, context.Context, In, ...func(*s3.Options)) (*Out, error), in In) (*Out, error) {
+func call[In, Out any](ctx context.Context, s *s3Store, op func(*s3.Client, context.Context, In, ...func(*s3.Options)) (*Out, error), in In, options ...func(*s3.Options)) (*Out, error) {
 	client, err := s.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return op(client, ctx, in)
+	return op(client, ctx, in, options...)
 }
 
 func (s *s3Store) Get(ctx context.Context, name string, offset, length int64) (io.ReadCloser, error) {

@@ -6,11 +6,13 @@ import (
 	"crypto/md5"
 	"encoding/base64"
 	"fmt"
+	"hash"
 	"io"
 	"net/http"
 	"sync"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
+	v4 "github.com/aws/aws-sdk-go-v2/aws/signer/v4"
 	"github.com/aws/aws-sdk-go-v2/service/s3"
 	"github.com/aws/aws-sdk-go-v2/service/s3/types"
 )
@@ -35,6 +37,7 @@ type s3Upload struct {
 
 	id      *string // nil until there is a second part
 	buffer  []byte
+	sum     hash.Hash   // of buffer; a whole part at once would keep a core from other work for 10 ms
 	spare   chan []byte // buffers not in use, nil until first needed
 	parts   []*types.CompletedPart
 	sending sync.WaitGroup
@@ -48,7 +51,7 @@ func (s *s3Store) put(ctx context.Context, name string, write func(io.Writer) er
 	if err := checkName(name); err != nil {
 		return err
 	}
-	u := &s3Upload{store: s, key: s.key(name), spare: make(chan []byte, partBuffers)}
+	u := &s3Upload{store: s, key: s.key(name), sum: md5.New(), spare: make(chan []byte, partBuffers)}
 	u.ctx, u.fail = context.WithCancelCause(ctx)
 	defer u.fail(nil)
 	for range partBuffers - 1 {
@@ -86,6 +89,7 @@ func (u *s3Upload) Write(p []byte) (int, error) {
 		if len(u.buffer)+n > smallObject && cap(u.buffer) < partSize {
 			u.buffer = append(make([]byte, 0, partSize), u.buffer...)
 		}
+		u.sum.Write(rest[:n])
 		u.buffer, rest = append(u.buffer, rest[:n]...), rest[n:]
 	}
 	return len(p), nil
@@ -104,13 +108,13 @@ func (u *s3Upload) sendPart() error {
 	if len(u.parts) == maxParts {
 		return fmt.Errorf("the object needs more than %d parts of %d bytes", maxParts, partSize)
 	}
-	data, part := u.buffer, &types.CompletedPart{PartNumber: aws.Int32(int32(len(u.parts) + 1))}
+	data, sum, part := u.buffer, u.takeSum(), &types.CompletedPart{PartNumber: aws.Int32(int32(len(u.parts) + 1))}
 	u.buffer, u.parts = nil, append(u.parts, part)
 	u.sending.Go(func() {
 		out, err := call(u.ctx, s, (*s3.Client).UploadPart, &s3.UploadPartInput{
 			Bucket: &s.bucket, Key: u.key, UploadId: u.id, PartNumber: part.PartNumber,
-			Body: bytes.NewReader(data), ContentMD5: contentMD5(data),
-		})
+			Body: bytes.NewReader(data), ContentMD5: sum,
+		}, signedByMD5)
 		if err != nil {
 			u.fail(err)
 			return
@@ -128,8 +132,8 @@ func (u *s3Upload) finish() error {
 	}
 	if u.id == nil {
 		_, err := call(u.ctx, s, (*s3.Client).PutObject, &s3.PutObjectInput{
-			Bucket: &s.bucket, Key: u.key, Body: bytes.NewReader(u.buffer), ContentMD5: contentMD5(u.buffer),
-		})
+			Bucket: &s.bucket, Key: u.key, Body: bytes.NewReader(u.buffer), ContentMD5: u.takeSum(),
+		}, signedByMD5)
 		return err
 	}
 	if err := u.sendPart(); err != nil {
@@ -149,10 +153,14 @@ func (u *s3Upload) finish() error {
 	return err
 }
 
-func contentMD5(b []byte) *string {
-	sum := md5.Sum(b)
-	return aws.String(base64.StdEncoding.EncodeToString(sum[:]))
+// takeSum returns the buffer's Content-MD5, and starts on the next.
+func (u *s3Upload) takeSum() *string {
+	defer u.sum.Reset()
+	return aws.String(base64.StdEncoding.EncodeToString(u.sum.Sum(nil)))
 }
+
+// signedByMD5 leaves a body out of the signature, as the SDK does by itself over TLS. Its Content-MD5 is signed.
+var signedByMD5 = s3.WithAPIOptions(v4.SwapComputePayloadSHA256ForUnsignedPayloadMiddleware)
 
 func (s *s3Store) abort(ctx context.Context, key, id *string) error {
 	_, err := call(ctx, s, (*s3.Client).AbortMultipartUpload, &s3.AbortMultipartUploadInput{Bucket: &s.bucket, Key: key, UploadId: id})
