@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strconv"
 	"time"
 
@@ -52,7 +53,8 @@ func (cfg NeighborConfig) Validate() error {
 
 // Neighbor compares one tenant's publish latency on a quiet cluster with that while another tenant
 // offloads, and replays history from a store, each at a quarter of its top rate. It starts the cluster, with
-// one broker for both, and serves the store itself. A message that is wrong, lost or out of order is an error.
+// one broker for both, and serves the store itself. A second cluster, which shares nothing with the noise but the
+// machine, shows how much of the rise is the machine's. A message that is wrong, lost or out of order is an error.
 func Neighbor(ctx context.Context, cfg NeighborConfig) (report NeighborReport, err error) {
 	if err := cfg.Validate(); err != nil {
 		return report, err
@@ -66,16 +68,25 @@ func Neighbor(ctx context.Context, cfg NeighborConfig) (report NeighborReport, e
 		}
 		defer r.store.Close()
 		g.Env = bucket.Env
-		brokers, err := g.StartClusterWith(ctx, cfg.Program, 1, withMemory(cfg.Memory))
+		setup := withMemory(cfg.Memory)
+		shared, err := g.StartClusterWith(ctx, cfg.Program, 1, setup)
 		if err != nil {
 			return err
 		}
-		for name, t := range map[string]*tenant{steadyTenant: &r.steady, noisyTenant: &r.noisy} {
-			if t.client, err = client.New(client.Config{Servers: brokers.Addrs(), Timeout: coldPatience}); err != nil {
+		setup.Name = "apart-"
+		apart, err := g.StartClusterWith(ctx, cfg.Program, 1, setup)
+		if err != nil {
+			return err
+		}
+		r.steady = tenant{name: steadyTenant, server: shared[0].Addr}
+		r.noisy = tenant{name: noisyTenant, server: shared[0].Addr}
+		r.apart = tenant{name: steadyTenant, server: apart[0].Addr}
+		for _, t := range []*tenant{&r.steady, &r.noisy, &r.apart} {
+			if t.client, err = client.New(client.Config{Servers: []string{t.server}, Timeout: coldPatience}); err != nil {
 				return err
 			}
 			defer t.client.Close()
-			if err := t.create(ctx, name); err != nil {
+			if err := t.create(ctx); err != nil {
 				return err
 			}
 		}
@@ -94,6 +105,7 @@ type neighborRun struct {
 	NeighborConfig
 	store         *bucket.Bucket
 	steady, noisy tenant
+	apart         tenant       // the steady one, on the second cluster
 	history       *tenantTopic // the noisy tenant's, and only in the store
 	top           topRates
 }
@@ -115,15 +127,15 @@ func (r *neighborRun) measure(ctx context.Context) (NeighborReport, error) {
 	}
 	top := topsOf(tops)
 	r.top = topRates{top.Publish.Median, top.Offload.Median, top.Replay.Median}
-	rate := cmp.Or(float64(r.Rate), loadShare*r.top.Publish*1e6/defaultSize)
+	rate := cmp.Or(float64(r.Rate), math.Ceil(loadShare*r.top.Publish*1e6/defaultSize))
 	rounds := make([]NeighborRound, r.Rounds)
 	for i := range rounds {
 		x := &rounds[i]
-		if err := r.round(ctx, x, rate, i%2 == 0); err != nil {
+		if err := r.round(ctx, x, rate, i); err != nil {
 			return NeighborReport{}, fmt.Errorf("round %d: %w", i+1, err)
 		}
-		progress(r.Progress, "round %d: p99 %.2f ms quiet, and %.2f ms beside %.0f MB/s of offloading and %.0f MB/s of replay",
-			i+1, x.Quiet.Latency.P99, x.Noisy.Latency.P99, x.Noise.Offload, x.Noise.Replay)
+		progress(r.Progress, "round %d: p99 %.2f ms quiet, %.2f ms beside %.0f MB/s of offloading and %.0f MB/s of replay, and %.2f ms apart from them",
+			i+1, x.Quiet.Latency.P99, x.Noisy.Latency.P99, x.Noise.Offload, x.Noise.Replay, x.Apart.Latency.P99)
 	}
 	return newNeighborReport(r.NeighborConfig, top, rate, rounds), nil
 }
@@ -141,7 +153,7 @@ func (r *neighborRun) probe(ctx context.Context) (top topRates, err error) {
 	if err := r.store.Sync(); err != nil {
 		return top, err
 	}
-	published, err := r.history.publish(ctx, r.History/defaultSize, 0)
+	published, err := r.history.publish(ctx, r.History/defaultSize)
 	if err != nil {
 		return top, err
 	}

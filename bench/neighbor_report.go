@@ -33,6 +33,7 @@ type NeighborReport struct {
 
 	Quiet Spread `json:"quiet_p99_ms"`
 	Noisy Spread `json:"noisy_p99_ms"`
+	Apart Spread `json:"apart_p99_ms"`
 	// Ratio is taken within a round, and Target is the most for its median.
 	Ratio  Spread  `json:"ratio"`
 	Target float64 `json:"target_ratio"`
@@ -51,11 +52,14 @@ type NeighborTops struct {
 	Replay  Spread `json:"replay"`
 }
 
-// NeighborRound has the measured tenant's two turns, and what the other did during the noisy one.
+// NeighborRound has the measured tenant's turns, and what the other did meanwhile.
 type NeighborRound struct {
 	Quiet Result        `json:"quiet"`
 	Noisy Result        `json:"noisy"`
 	Noise NeighborNoise `json:"noise"`
+	// Apart is the control: the same noise, with the measured tenant on a cluster of its own on the same machine.
+	Apart      Result        `json:"apart"`
+	NoiseApart NeighborNoise `json:"noise_apart"`
 }
 
 // NeighborNoise is the noisy tenant's work in one turn.
@@ -97,6 +101,7 @@ func newNeighborReport(cfg NeighborConfig, top NeighborTops, rate float64, round
 		Rate: rate, Top: top, Rounds: rounds, Target: neighborTarget, Faults: []string{},
 		Quiet: spreadBy(rounds, func(x NeighborRound) float64 { return x.Quiet.Latency.P99 }),
 		Noisy: spreadBy(rounds, func(x NeighborRound) float64 { return x.Noisy.Latency.P99 }),
+		Apart: spreadBy(rounds, func(x NeighborRound) float64 { return x.Apart.Latency.P99 }),
 		Ratio: spreadBy(rounds, func(x NeighborRound) float64 { return x.Noisy.Latency.P99 / x.Quiet.Latency.P99 }),
 	}
 	for i, x := range rounds {
@@ -137,6 +142,7 @@ func (r NeighborReport) WriteTable(w io.Writer) error {
 	t.row("store", "S3 on loopback, %s", store)
 	t.row("measured", "one tenant publishes %s messages of %s a second; latency counts from when each is due", humanize.Comma(int64(r.Rate)), humanize.IBytes(uint64(r.Size)))
 	t.row("noise", "another offloads, and replays %s from the store, each at a quarter of its top rate or more", humanize.IBytes(uint64(r.History)))
+	t.row("apart", "a control: the same noise, and the measured tenant on a second cluster on this machine")
 	t.row("turns", "of %g s; the median (lowest-highest) of %d rounds", r.Seconds, len(r.Rounds))
 	t.row("checked", "every message")
 
@@ -158,10 +164,12 @@ func (r NeighborReport) WriteTable(w io.Writer) error {
 			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy) }), 2),
 			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy) / of(x.Quiet) }), 2),
 			target,
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart) / of(x.Quiet) }), 2),
 		}
 	}
 	t.grid([][]string{
-		{"latency", "quiet, ms", "noisy, ms", "ratio", "target"},
+		{"latency", "quiet, ms", "noisy, ms", "ratio", "target", "apart, ms", "its ratio"},
 		latency("p50", "-", func(x Result) float64 { return x.Latency.P50 }),
 		latency("p99", fmt.Sprintf("at most %g: %s", r.Target, verdict(r.Met)), func(x Result) float64 { return x.Latency.P99 }),
 		latency("p99.9", "-", func(x Result) float64 { return x.Latency.P999 }),

@@ -3,12 +3,16 @@ package bench
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 
 	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/child"
 	"github.com/varve/varve/internal/nap"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -20,15 +24,16 @@ const (
 
 // tenant has connections of its own, and a namespace in which nothing is offloaded or leaves the bookies unasked.
 type tenant struct {
-	client    *client.Client
-	namespace string
-	topics    int
+	name, server string
+	client       *client.Client
+	namespace    string
+	topics       int
 }
 
-func (t *tenant) create(ctx context.Context, name string) error {
+func (t *tenant) create(ctx context.Context) error {
 	admin := t.client.Admin()
-	t.namespace = name + "/bench"
-	if _, err := admin.CreateTenant(ctx, &varvev1.CreateTenantRequest{Tenant: name}); err != nil {
+	t.namespace = t.name + "/bench"
+	if _, err := admin.CreateTenant(ctx, &varvev1.CreateTenantRequest{Tenant: t.name}); err != nil {
 		return err
 	}
 	if _, err := admin.CreateNamespace(ctx, &varvev1.CreateNamespaceRequest{Namespace: t.namespace}); err != nil {
@@ -44,10 +49,10 @@ func (t *tenant) create(ctx context.Context, name string) error {
 
 // tenantTopic is a topic of one partition.
 type tenantTopic struct {
-	client   *client.Client
-	name     string
-	producer *client.Producer
-	written  int64
+	client       *client.Client
+	name, server string
+	producer     *client.Producer
+	written      int64
 }
 
 func (t *tenant) newTopic(ctx context.Context) (*tenantTopic, error) {
@@ -57,18 +62,39 @@ func (t *tenant) newTopic(ctx context.Context) (*tenantTopic, error) {
 		return nil, err
 	}
 	producer, err := t.client.NewProducer(ctx, name, client.ProducerConfig{})
-	return &tenantTopic{client: t.client, name: name, producer: producer}, err
+	return &tenantTopic{client: t.client, name: name, server: t.server, producer: producer}, err
 }
 
 func (t *tenantTopic) delete(ctx context.Context) error {
 	return cmp.Or(t.producer.Close(ctx), deleteTopic(ctx, t.client.Admin(), &varvev1.Topic{Name: t.name}))
 }
 
-// publish sends at a rate in messages a second, or with 0 at full speed.
-func (t *tenantTopic) publish(ctx context.Context, count int64, rate float64) (Result, error) {
-	result, _, err := load.Run(ctx, load.Plan{Size: defaultSize, Count: max(count, 1), Rate: rate}, []load.Publisher{t.producer})
+// publish sends at full speed.
+func (t *tenantTopic) publish(ctx context.Context, count int64) (Result, error) {
+	result, _, err := load.Run(ctx, load.Plan{Size: defaultSize, Count: max(count, 1)}, []load.Publisher{t.producer})
 	t.written += result.Messages
 	return result, err
+}
+
+// publishSteadily sends so many messages a second from a process of its own. This one serves the store
+// and takes the replay, and its scheduler's and its collector's delays would count as the cluster's.
+func (t *tenantTopic) publishSteadily(ctx context.Context, program string, rate float64, warmup, duration time.Duration) (Result, error) {
+	var (
+		report ProduceReport
+		stderr strings.Builder
+	)
+	cmd := child.Command(ctx, program, "bench", "produce", "--server", t.server, "--topic", t.name, "-o", "json",
+		"--rate", strconv.FormatFloat(rate, 'f', -1, 64), "--warmup", warmup.String(), "--duration", duration.String())
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err == nil {
+		err = json.Unmarshal(out, &report)
+	}
+	if err != nil {
+		return Result{}, cmp.Or(context.Cause(ctx), fmt.Errorf("the measured producer failed (%w): %s", err, stderr.String()))
+	}
+	t.written += report.Warmup + report.Messages
+	return report.Result, nil
 }
 
 func (t *tenantTopic) set(ctx context.Context, policy *varvev1.Policy) error {

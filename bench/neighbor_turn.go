@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -18,7 +17,7 @@ const (
 	// noiseMargin is how much faster than its share the noise is asked to run, since pacing loses a little.
 	noiseMargin = 1.1
 	// backlogMargin keeps the offload from running out of ledgers before its turn ends.
-	backlogMargin = 1.2
+	backlogMargin = 1.3
 	// longestRest outlasts a bookie's checkpoint and a cycle of its garbage collection.
 	longestRest   = 5 * time.Second
 	longestWarmup = 2 * time.Second
@@ -29,44 +28,45 @@ func (r *neighborRun) warmup() time.Duration { return min(r.Duration/4, longestW
 // noiseRate returns the bytes a second to ask of a work with this top rate in MB/s.
 func noiseRate(top float64) float64 { return top * 1e6 * loadShare * noiseMargin }
 
-// round fills a backlog for the noisy tenant to offload, and has the steady one take a quiet and a
-// noisy turn. Reading back and deleting wait until both are over.
-func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64, quietFirst bool) error {
-	backlog, err := r.noisy.newTopic(ctx)
-	if err != nil {
+// round takes three turns, in an order that depends on its number. Filling the backlogs
+// for the noisy tenant to offload comes before them all, and reading back and deleting after.
+func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64, number int) (err error) {
+	var near, far, nearBacklog, farBacklog *tenantTopic
+	for _, backlog := range []**tenantTopic{&nearBacklog, &farBacklog} {
+		if *backlog, err = r.newBacklog(ctx); err != nil {
+			return err
+		}
+	}
+	if near, err = r.steady.newTopic(ctx); err != nil {
 		return err
 	}
-	needed := noiseRate(r.top.Offload) * (r.warmup() + r.Duration).Seconds()
-	if _, err := backlog.publish(ctx, int64(needed*backlogMargin/defaultSize), 0); err != nil {
+	if far, err = r.apart.newTopic(ctx); err != nil {
 		return err
 	}
-	topic, err := r.steady.newTopic(ctx)
-	if err != nil {
-		return err
-	}
-	publish := func(ctx context.Context, d time.Duration) (Result, error) {
-		return topic.publish(ctx, int64(rate*d.Seconds()), rate)
+	measure := func(topic *tenantTopic, result *Result) steadyLoad {
+		return func(ctx context.Context) (err error) {
+			*result, err = topic.publishSteadily(ctx, r.Program, rate, r.warmup(), r.Duration)
+			return err
+		}
 	}
 	turns := []func() error{
-		func() error { return r.quietTurn(ctx, x, publish) },
-		func() error { return r.noisyTurn(ctx, x, publish, backlog) },
+		func() error { return measure(near, &x.Quiet)(ctx) },
+		func() error { return r.noisyTurn(ctx, &x.Noise, measure(near, &x.Noisy), nearBacklog) },
+		func() error { return r.noisyTurn(ctx, &x.NoiseApart, measure(far, &x.Apart), farBacklog) },
 	}
-	if !quietFirst {
-		slices.Reverse(turns)
-	}
-	for _, turn := range turns {
+	for i := range turns {
 		// Work that is left over from before would raise the quiet latency, and flatter the ratio.
 		if err := cmp.Or(r.store.Sync(), nap.For(ctx, min(r.Duration/2, longestRest))); err != nil {
 			return err
 		}
-		if err := turn(); err != nil {
+		if err := turns[(number+i)%len(turns)](); err != nil {
 			return err
 		}
 	}
-	if err := backlog.leaveBookies(ctx); err != nil {
+	if err := cmp.Or(nearBacklog.leaveBookies(ctx), farBacklog.leaveBookies(ctx)); err != nil {
 		return err
 	}
-	for _, t := range []*tenantTopic{topic, backlog} {
+	for _, t := range []*tenantTopic{near, far, nearBacklog, farBacklog} {
 		if _, err := t.verify(ctx); err != nil {
 			return err
 		}
@@ -77,18 +77,22 @@ func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64,
 	return nil
 }
 
-// steadyLoad publishes at the measured tenant's rate for a while.
-type steadyLoad func(context.Context, time.Duration) (Result, error)
-
-func (r *neighborRun) quietTurn(ctx context.Context, x *NeighborRound, publish steadyLoad) (err error) {
-	if _, err = publish(ctx, r.warmup()); err == nil {
-		x.Quiet, err = publish(ctx, r.Duration)
+// newBacklog returns a topic with enough to offload for one turn.
+func (r *neighborRun) newBacklog(ctx context.Context) (*tenantTopic, error) {
+	backlog, err := r.noisy.newTopic(ctx)
+	if err != nil {
+		return nil, err
 	}
-	return err
+	needed := noiseRate(r.top.Offload) * (r.warmup() + r.Duration).Seconds()
+	_, err = backlog.publish(ctx, int64(needed*backlogMargin/defaultSize))
+	return backlog, err
 }
 
-// noisyTurn starts the noise with the warm-up, and takes its rates over the measured time alone.
-func (r *neighborRun) noisyTurn(ctx context.Context, x *NeighborRound, publish steadyLoad, backlog *tenantTopic) error {
+// steadyLoad publishes at the measured tenant's rate for a warm-up and a turn.
+type steadyLoad func(context.Context) error
+
+// noisyTurn starts the noise with the warm-up, and takes its rates over the time after that.
+func (r *neighborRun) noisyTurn(ctx context.Context, noise *NeighborNoise, publish steadyLoad, backlog *tenantTopic) error {
 	before, err := r.history.stats(ctx)
 	if err != nil {
 		return err
@@ -103,26 +107,21 @@ func (r *neighborRun) noisyTurn(ctx context.Context, x *NeighborRound, publish s
 	)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return r.history.replay(running, noiseRate(r.top.Replay), &read) })
-	group.Go(func() (err error) {
-		if _, err := publish(running, r.warmup()); err != nil {
-			return err
-		}
-		uploaded, replayed, start := r.store.Received(), read.Load(), time.Now()
-		x.Noisy, err = publish(running, r.Duration)
-		took := time.Since(start)
-		x.Noise.Offload, x.Noise.Replay = megabytesPerSecond(r.store.Received()-uploaded, took), megabytesPerSecond(read.Load()-replayed, took)
-		return cmp.Or(err, over)
-	})
+	group.Go(func() error { return cmp.Or(publish(running), over) })
+	_ = nap.For(running, r.warmup()) // Wait reports an early end
+	uploaded, replayed, start := r.store.Received(), read.Load(), time.Now()
 	if err := group.Wait(); !errors.Is(err, over) {
 		return err
 	}
-	x.Noise.Replayed, x.Noise.Fetched = read.Load(), r.store.Traffic(fetched).Bytes
+	took := time.Since(start)
+	noise.Offload, noise.Replay = megabytesPerSecond(r.store.Received()-uploaded, took), megabytesPerSecond(read.Load()-replayed, took)
+	noise.Replayed, noise.Fetched = read.Load(), r.store.Traffic(fetched).Bytes
 	after, err := r.history.stats(ctx)
 	if err != nil {
 		return err
 	}
 	_, readsBefore := totals(before)
 	_, readsAfter := totals(after)
-	x.Noise.Reads = readsAfter.since(readsBefore)
+	noise.Reads = readsAfter.since(readsBefore)
 	return backlog.finishOffload(ctx)
 }

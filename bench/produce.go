@@ -81,7 +81,7 @@ func produce(ctx context.Context, c *client.Client, cfg ProduceConfig, stats *va
 	r, err := publish(ctx, c, RunConfig{ProduceConfig: cfg}, stats, load.Options{})
 	return ProduceReport{
 		Topic: r.Topic, Partitions: r.Partitions, Producers: r.Producers, Size: r.Size, Quorum: r.Quorum,
-		Result: r.Publish, Unsent: r.Unsent,
+		Result: r.Publish, Warmup: r.Warmup, Unsent: r.Unsent,
 	}, err
 }
 

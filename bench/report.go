@@ -32,6 +32,8 @@ type ProduceReport struct {
 	// Quorum is the topic's, as E/W/A.
 	Quorum string `json:"quorum"`
 	Result
+	// Warmup counts the messages that were sent before the measured ones.
+	Warmup int64 `json:"warmup_messages"`
 	// Unsent counts the messages that a fixed rate called for and that never got their
 	// turn. If there are any, the cluster cannot hold that rate.
 	Unsent int64 `json:"unsent"`

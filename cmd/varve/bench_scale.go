@@ -16,8 +16,9 @@ func newBenchNeighborCommand() *cobra.Command {
 this command serves. Then compare one tenant's publish latency on the quiet cluster with
 that while another offloads and replays. Each of the three runs at a quarter of its top
 rate. The target is a p99 within twice the quiet one, and it is also missed if a work
-falls short of its rate, or if the store does not serve the replay. A message that is
-lost, repeated or out of order fails the run.` + ownClusterHelp,
+falls short of its rate, or if the store does not serve the replay. As a control,
+the measured tenant also takes a turn on a second cluster, where it shares only the machine
+with the noise. A message that is lost, repeated or out of order fails the run.` + ownClusterHelp,
 		Example: `  varve bench neighbor
   varve bench neighbor --rate 1000 --distant -o json`,
 		Args: positional(),

@@ -18,14 +18,15 @@ func TestBenchNeighbor(t *testing.T) {
 	round := report.Rounds[0]
 	require.EqualValues(t, 40, round.Quiet.Messages)
 	require.EqualValues(t, 40, round.Noisy.Messages)
-	require.Positive(t, round.Noise.Reads.Store)
+	require.EqualValues(t, 40, round.Apart.Messages)
+	require.Positive(t, min(round.Noise.Reads.Store, round.NoiseApart.Reads.Store))
 	require.Zero(t, round.Noise.Reads.Cache+round.Noise.Reads.Bookie)
 
 	// So small a history stays in the broker's cache of blocks, and that must not pass for reading from the store.
 	require.False(t, report.Met)
 	var text strings.Builder
 	require.NoError(t, report.WriteTable(&text))
-	require.Regexp(t, `(?s)\noffload +\d.*\np99 [^\n]*at most 2: MISSED\n.*round 1: the store sent [^\n]*give a larger --history`, text.String())
+	require.Regexp(t, `(?s)\noffload +\d.*\np99 [^\n]*at most 2: MISSED +\d.*round 1: the store sent [^\n]*give a larger --history`, text.String())
 }
 
 func TestBenchScale(t *testing.T) {

@@ -76,6 +76,8 @@ type Outcome struct {
 	// so its rate is the sustained one. It counts a message once, however many subscriptions
 	// there are, and its latency is end to end.
 	Consume Result `json:"consume,omitzero"`
+	// Warmup counts the messages that were sent before the measured ones.
+	Warmup int64 `json:"warmup_messages"`
 	// Unsent counts the messages that a fixed rate called for and that never got their turn.
 	Unsent int64 `json:"unsent"`
 	// Foreign counts the messages of other publishers that the first subscription passed over.

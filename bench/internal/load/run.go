@@ -205,7 +205,7 @@ func (r *run) runPhase(ctx context.Context, plan Plan) Outcome {
 	consumed := time.Since(p.start)
 
 	sent := r.messages() - before
-	outcome := Outcome{Series: series(), HeldBack: r.heldBack.Load(), TimedOneIn: 1}
+	outcome := Outcome{Series: series(), Warmup: before, HeldBack: r.heldBack.Load(), TimedOneIn: 1}
 	if r.shift > 0 {
 		outcome.TimedOneIn = sampleOneIn
 	}
