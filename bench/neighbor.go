@@ -150,7 +150,7 @@ func (r *neighborRun) probe(ctx context.Context) (top topRates, err error) {
 	if r.history, err = r.noisy.newTopic(ctx); err != nil {
 		return top, err
 	}
-	if err := r.store.Sync(); err != nil {
+	if err := r.store.Prepare(r.History); err != nil {
 		return top, err
 	}
 	published, err := r.history.publish(ctx, r.History/defaultSize)

@@ -56,7 +56,7 @@ func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64,
 	}
 	for i := range turns {
 		// Work that is left over from before would raise the quiet latency, and flatter the ratio.
-		if err := cmp.Or(r.store.Sync(), nap.For(ctx, min(r.Duration/2, longestRest))); err != nil {
+		if err := cmp.Or(r.store.Prepare(r.backlogBytes()), nap.For(ctx, min(r.Duration/2, longestRest))); err != nil {
 			return err
 		}
 		if err := turns[(number+i)%len(turns)](); err != nil {
@@ -77,14 +77,17 @@ func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64,
 	return nil
 }
 
-// newBacklog returns a topic with enough to offload for one turn.
+// backlogBytes is enough to offload for one turn.
+func (r *neighborRun) backlogBytes() int64 {
+	return int64(backlogMargin * noiseRate(r.top.Offload) * (r.warmup() + r.Duration).Seconds())
+}
+
 func (r *neighborRun) newBacklog(ctx context.Context) (*tenantTopic, error) {
 	backlog, err := r.noisy.newTopic(ctx)
 	if err != nil {
 		return nil, err
 	}
-	needed := noiseRate(r.top.Offload) * (r.warmup() + r.Duration).Seconds()
-	_, err = backlog.publish(ctx, int64(needed*backlogMargin/defaultSize))
+	_, err = backlog.publish(ctx, r.backlogBytes()/defaultSize)
 	return backlog, err
 }
 

@@ -28,6 +28,7 @@ var Env = []string{"AWS_ACCESS_KEY_ID=bench", "AWS_SECRET_ACCESS_KEY=bench", "AW
 type Bucket struct {
 	file     *os.File
 	end      atomic.Int64
+	growing  sync.RWMutex // held for reading by whoever moves end
 	endpoint string
 	server   *http.Server
 
@@ -89,8 +90,19 @@ func (b *Bucket) Close() error { return errors.Join(b.server.Close(), b.file.Clo
 // Received returns the bytes of all uploads so far, finished or not.
 func (b *Bucket) Received() int64 { return b.end.Load() }
 
-// Sync puts the uploads on the disk, so that the system does not write them during a later measurement.
-func (b *Bucket) Sync() error { return b.file.Sync() }
+// Prepare does ahead of a measurement what the system would do during it: it finds blocks and
+// pages for so many more bytes of uploads, and puts the earlier ones on the disk.
+func (b *Bucket) Prepare(uploads int64) error {
+	b.growing.Lock()
+	defer b.growing.Unlock()
+	zeros := make([]byte, 1<<20)
+	for done := int64(0); done < uploads; done += int64(len(zeros)) {
+		if _, err := b.file.WriteAt(zeros, b.end.Load()+done); err != nil {
+			return err
+		}
+	}
+	return b.file.Sync()
+}
 
 // URL returns the bucket as a store's URL.
 func (b *Bucket) URL() string {
@@ -104,6 +116,8 @@ type appender struct {
 }
 
 func (a *appender) Write(p []byte) (int, error) {
+	a.bucket.growing.RLock()
+	defer a.bucket.growing.RUnlock()
 	length := int64(len(p))
 	offset := a.bucket.end.Add(length) - length
 	if last := len(a.object) - 1; last >= 0 && a.object[last].offset+a.object[last].length == offset {
