@@ -137,7 +137,6 @@ linters:
             - github.com/varve/varve/client
             - github.com/varve/varve/internal
             - github.com/varve/varve/metastore
-            - github.com/varve/varve/offload
             - github.com/varve/varve/proto
           deny:
             - pkg: github.com/varve/varve/
@@ -173,26 +172,24 @@ linters:
               desc: varvetest may import server, auth, client with the proto types of its admin calls, and internal
         bench:
           list-mode: lax
-          files: ["${config-path}/bench/**", "!$test"]
+          files: ["${config-path}/bench/**", "${config-path}/internal/bench/**", "!$test"]
           allow:
             - github.com/varve/varve/bench
             - github.com/varve/varve/client
             - github.com/varve/varve/internal
-            - github.com/varve/varve/offload
             - github.com/varve/varve/proto
-            - github.com/varve/varve/server
           deny:
             - pkg: github.com/varve/varve/
-              desc: bench may import server, client with the proto types of its admin calls, offload and internal
+              desc: bench may import client with the proto types of its admin calls, and internal
         internal:
           list-mode: lax
-          files: ["${config-path}/internal/**", "!${config-path}/internal/ledger/**", "!${config-path}/internal/access/**", "!$test"]
+          files: ["${config-path}/internal/**", "!${config-path}/internal/bench/**", "!${config-path}/internal/access/**", "!$test"]
           allow:
             - github.com/varve/varve/internal
             - github.com/varve/varve/proto
           deny:
             - pkg: github.com/varve/varve/
-              desc: internal may import proto, and of internal only ledger imports metastore
+              desc: internal may import proto
         access:
           list-mode: lax
           files: ["${config-path}/internal/access/**", "!$test"]
@@ -202,22 +199,24 @@ linters:
           deny:
             - pkg: github.com/varve/varve/
               desc: access may import auth and internal
-        ledger:
-          list-mode: lax
-          files: ["${config-path}/internal/ledger/**", "!$test"]
-          allow:
-            - github.com/varve/varve/internal
-            - github.com/varve/varve/metastore
-            - github.com/varve/varve/proto
-          deny:
-            - pkg: github.com/varve/varve/
-              desc: ledger may import metastore, proto and internal
-        # Closes the indirect ways to etcd, so that the SDK and the cold reader never compile it.
+        # So that the SDK and the reader of history never compile etcd.
         no-etcd:
           list-mode: lax
-          files: ["${config-path}/auth/**", "${config-path}/client/**", "${config-path}/offload/**", "${config-path}/internal/**", "!${config-path}/internal/ledger/**", "!$test"]
+          files:
+            - "${config-path}/auth/**"
+            - "${config-path}/client/**"
+            - "${config-path}/offload/**"
+            - "${config-path}/internal/**"
+            - "!${config-path}/internal/bench/**"
+            - "!${config-path}/internal/etcd/**"
+            - "!${config-path}/internal/ledger/**"
+            - "!$test"
           deny:
+            - pkg: github.com/varve/varve/internal/bench
+              desc: bench brings etcd with it
+            - pkg: github.com/varve/varve/internal/etcd
+              desc: of internal, only ledger uses etcd
             - pkg: github.com/varve/varve/internal/ledger
-              desc: ledger brings metastore and etcd with it
+              desc: ledger brings etcd with it
             - pkg: go.etcd.io/
-              desc: etcd is reached through metastore
+              desc: etcd is reached through internal/etcd

@@ -1,5 +1,7 @@
 // Package bookie runs a storage node, which keeps the entries of ledgers on one disk
 // and acknowledges each once it is synced. It knows nothing about topics.
+//
+// Most programs that embed Varve want package server, which starts this and the other roles.
 package bookie
 
 import (
@@ -15,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/varve/varve/bookie/internal/node"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/metastore"
 )
 
@@ -22,10 +25,9 @@ const (
 	defaultMemory = 128 << 20
 	minMemory     = 4 << 20
 	minDiskLimit  = 4 << 20
-	defaultLease  = 4 * time.Second
 )
 
-// Config describes a bookie. Dir, Listener, Meta and ClusterID are required.
+// Config describes a bookie. Dir, Listener and Meta are required.
 type Config struct {
 	// Dir holds the bookie's identity and data. An empty or missing folder makes a new bookie.
 	Dir string
@@ -35,12 +37,9 @@ type Config struct {
 	Listener net.Listener
 	// Advertise is the HOST:PORT to register. Default: the listener's address.
 	Advertise string
-	// Meta must stay open until the bookie has stopped.
+	// Meta must stay open until the bookie has stopped. A bookie stops, or does not start, if that is another
+	// cluster's than its folder is, or has been rolled back to before a ledger that it holds: it would take its data for garbage.
 	Meta *metastore.Store
-	// ClusterID is the id in Meta's cluster record. A bookie stops, or does not start, if the
-	// record has another id. One that holds any entry does so too if the record is missing, or if
-	// the ledger counter is below a ledger that it holds: it would take its data for garbage.
-	ClusterID string
 	// Rack is the rack or zone, for placement.
 	Rack string
 	// DiskLimit bounds the size of the bookie's files, in bytes. Zero means no limit but the disk's.
@@ -70,11 +69,7 @@ func Start(ctx context.Context, cfg Config) (*Bookie, error) {
 	if cfg.Listener == nil {
 		return nil, errors.New("a bookie needs a listener")
 	}
-	var n *node.Node
-	err := cfg.complete()
-	if err == nil {
-		n, err = node.Start(ctx, node.Config(cfg), node.DefaultPace)
-	}
+	n, err := cfg.start(ctx)
 	if err != nil {
 		_ = cfg.Listener.Close()
 		return nil, fmt.Errorf("cannot start the bookie: %w", err)
@@ -82,17 +77,32 @@ func Start(ctx context.Context, cfg Config) (*Bookie, error) {
 	return &Bookie{node: n, addr: cfg.Advertise}, nil
 }
 
+func (c *Config) start(ctx context.Context) (*node.Node, error) {
+	if err := c.complete(); err != nil {
+		return nil, err
+	}
+	meta := (*etcd.Store)(c.Meta)
+	cluster, err := meta.Cluster(ctx, c.Logger)
+	if err != nil {
+		return nil, err
+	}
+	return node.Start(ctx, node.Config{
+		Dir: c.Dir, JournalDir: c.JournalDir, Listener: c.Listener, Advertise: c.Advertise, Meta: meta, ClusterID: cluster.GetId(), Rack: c.Rack,
+		DiskLimit: c.DiskLimit, Memory: c.Memory, Lease: c.Lease, TLSCert: c.TLSCert, TLSKey: c.TLSKey, TLSCA: c.TLSCA, Logger: c.Logger,
+	}, node.DefaultPace)
+}
+
 // complete checks the configuration, and fills in the defaults.
 func (c *Config) complete() (err error) {
 	c.Advertise = cmp.Or(c.Advertise, c.Listener.Addr().String())
 	c.Memory = cmp.Or(c.Memory, defaultMemory)
-	c.Lease = cmp.Or(c.Lease, defaultLease)
+	c.Lease = cmp.Or(c.Lease, etcd.DefaultLease)
 	c.Logger = cmp.Or(c.Logger, slog.Default())
 	switch {
 	case c.Dir == "":
 		return errors.New("it needs a data folder: give --data")
-	case c.Meta == nil || c.ClusterID == "":
-		return errors.New("it needs a metadata store and the cluster's id")
+	case c.Meta == nil:
+		return errors.New("it needs a metadata store")
 	case c.Memory < minMemory:
 		return fmt.Errorf("%d bytes of memory are too few, for it needs 4 MiB: raise --memory", c.Memory)
 	case c.DiskLimit != 0 && c.DiskLimit < minDiskLimit:

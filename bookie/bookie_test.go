@@ -13,21 +13,24 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/varve/varve/bookie"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 )
 
-func newConfig(t *testing.T) bookie.Config {
+func newConfig(t *testing.T) bookie.Config { return configIn(t, "ours") }
+
+func configIn(t *testing.T, cluster string) bookie.Config {
 	quiet := slog.New(slog.DiscardHandler)
-	etcd, err := embedded.Start(t.Context(), embedded.Config{Dir: filepath.Join(t.TempDir(), "etcd"), Logger: quiet})
+	member, err := embedded.Start(t.Context(), embedded.Config{Dir: filepath.Join(t.TempDir(), "etcd"), Logger: quiet})
 	require.NoError(t, err)
-	t.Cleanup(etcd.Close)
-	meta := etcd.Connect()
+	t.Cleanup(member.Close)
+	meta := member.Connect()
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
-	_, err = meta.Commit(t.Context(), metastore.Txn{}.Put(wire.ClusterKey, &wire.ClusterRecord{Id: "ours", Secret: "the secret"}))
+	_, err = meta.Commit(t.Context(), etcd.Txn{}.Put(wire.ClusterKey, &wire.ClusterRecord{Id: cluster, Secret: "the secret"}))
 	require.NoError(t, err)
-	return bookie.Config{Dir: filepath.Join(t.TempDir(), "new", "bookie"), Meta: meta, ClusterID: "ours", Logger: quiet}
+	return bookie.Config{Dir: filepath.Join(t.TempDir(), "new", "bookie"), Meta: (*metastore.Store)(meta), Logger: quiet}
 }
 
 func listen(t *testing.T) net.Listener {
@@ -87,7 +90,7 @@ func TestRegistersAndDeregisters(t *testing.T) {
 	b := start(t, cfg)
 	require.Equal(t, cfg.Advertise, b.Addr())
 	var lease wire.BookieLease
-	_, err := cfg.Meta.Get(t.Context(), wire.BookieLeasePrefix+b.ID(), &lease)
+	_, err := (*etcd.Store)(cfg.Meta).Get(t.Context(), wire.BookieLeasePrefix+b.ID(), &lease)
 	require.NoError(t, err)
 	require.Equal(t, []string{b.Addr(), "r1"}, []string{lease.GetAddress(), lease.GetRack()})
 	require.Positive(t, lease.GetFreeBytes())
@@ -96,10 +99,10 @@ func TestRegistersAndDeregisters(t *testing.T) {
 	require.NoError(t, b.Close())
 	<-b.Done()
 	require.NoError(t, b.Err())
-	_, err = cfg.Meta.Get(t.Context(), wire.BookieLeasePrefix+b.ID(), &lease)
-	require.ErrorIs(t, err, metastore.ErrNotFound)
+	_, err = (*etcd.Store)(cfg.Meta).Get(t.Context(), wire.BookieLeasePrefix+b.ID(), &lease)
+	require.ErrorIs(t, err, etcd.ErrNotFound)
 	var record wire.BookieRecord
-	_, err = cfg.Meta.Get(t.Context(), wire.BookiePrefix+b.ID(), &record)
+	_, err = (*etcd.Store)(cfg.Meta).Get(t.Context(), wire.BookiePrefix+b.ID(), &record)
 	require.NoError(t, err)
 	require.Equal(t, []string{b.Addr(), "r1"}, []string{record.GetAddress(), record.GetRack()})
 }
@@ -143,14 +146,14 @@ func TestFoldersThatAreRefused(t *testing.T) {
 	refused(t, with(filepath.Join(t.TempDir(), "blank"), other.JournalDir), "belongs to another bookie")
 
 	foreign := with(cfg.Dir, filepath.Join(t.TempDir(), "blank"))
-	foreign.ClusterID = "theirs"
+	foreign.Meta = configIn(t, "theirs").Meta
 	refused(t, foreign, "belongs to another cluster (ours, not theirs)")
 
 	path := filepath.Join(cfg.Dir, "identity")
 	good, err := os.ReadFile(path)
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(path, []byte(strings.Replace(string(good), "varve-bookie 1", "varve-bookie 2", 1)), 0o600))
-	refused(t, cfg, "format 2 was written by a newer Varve")
+	refused(t, cfg, "has format 2, and this Varve reads up to 1")
 	require.NoError(t, os.Remove(path))
 	refused(t, cfg, "copy that file from the bookie's journal folder")
 	require.NoError(t, os.WriteFile(path, good, 0o600))
@@ -161,7 +164,7 @@ func TestBadConfig(t *testing.T) {
 	good := newConfig(t)
 	for want, spoil := range map[string]func(*bookie.Config){
 		"--data":       func(c *bookie.Config) { c.Dir = "" },
-		"cluster's id": func(c *bookie.Config) { c.ClusterID = "" },
+		"metadata":     func(c *bookie.Config) { c.Meta = nil },
 		"--memory":     func(c *bookie.Config) { c.Memory = 1000 },
 		"--disk-limit": func(c *bookie.Config) { c.DiskLimit = 1000 },
 		"--lease":      func(c *bookie.Config) { c.Lease = -1 },

@@ -1,12 +1,13 @@
 // Package broker is the stateless serving layer. A broker owns partitions, writes their
 // ledgers to bookies, offloads them to stores, and reads all tiers for its clients.
+//
+// Most programs that embed Varve want package server, which starts this and the other roles.
 package broker
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -31,23 +32,21 @@ import (
 	"github.com/varve/varve/broker/internal/tailcache"
 	"github.com/varve/varve/internal/access"
 	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/metric"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
-	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 // concurrentSnapshots bounds the memory of cursor ledgers' snapshots, which may wait for no other kind of work.
 const concurrentSnapshots = 16
 
-// MaxMessageSizeLimit is the highest MaxMessageSize.
-const MaxMessageSizeLimit = 16 << 20
-
-// Config describes a broker. Listener, Meta and ClusterID are required.
+// Config describes a broker. Listener and Meta are required.
 type Config struct {
 	// Listener takes gRPC connections. The broker closes it, also when Start fails.
 	Listener net.Listener
@@ -58,8 +57,8 @@ type Config struct {
 	PulsarListener  net.Listener
 	PulsarAdvertise string
 
-	Meta      *metastore.Store
-	ClusterID string
+	// Meta must stay open until the broker has stopped.
+	Meta *metastore.Store
 
 	// Memory is what its queues and caches may hold together. Default: 640 MiB.
 	Memory int64
@@ -82,11 +81,13 @@ type Config struct {
 	// Authorizer decides what a role may do. Default: an auth.ACL without superusers.
 	Authorizer auth.Authorizer
 
+	// Logger defaults to slog.Default().
 	Logger *slog.Logger
 }
 
 // Store is a store that a broker brings along.
 type Store struct {
+	// Name and URL are as in `varve store add`.
 	Name, URL string
 	// Movable says that the store is a folder that may have been moved since the last start, contents and all.
 	Movable bool
@@ -94,19 +95,22 @@ type Store struct {
 
 // Broker is a running broker.
 type Broker struct {
-	env           *partition.Env
-	table         *owner.Table
-	repairs       *ledger.Repairs
-	rest, console http.Handler
-	address       string
-	closers       []func() error // in the order of starting
-	close         sync.Once
-	done          chan struct{}
-	err           error // set before done is closed
+	env              *partition.Env
+	table            *owner.Table
+	repairs          *ledger.Repairs
+	rest, console    http.Handler
+	address, cluster string
+	closers          []func() error // in the order of starting
+	close            sync.Once
+	done             chan struct{}
+	err              error // set before done is closed
 }
 
 // Start returns once the broker serves.
 func Start(ctx context.Context, cfg Config) (*Broker, error) {
+	if cfg.Listener == nil {
+		return nil, errors.New("a broker needs a listener")
+	}
 	b := &Broker{address: cmp.Or(cfg.Advertise, cfg.Listener.Addr().String()), done: make(chan struct{})}
 	if err := b.start(ctx, cfg); err != nil {
 		defer cfg.Listener.Close() //nolint:errcheck // it is closed already if serving had begun
@@ -119,14 +123,26 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 }
 
 func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
-	if cfg.MaxMessageSize < 0 || cfg.MaxMessageSize > MaxMessageSizeLimit {
-		return fmt.Errorf("messages cannot be limited to %d bytes: give --max-message-size at most 16MiB", cfg.MaxMessageSize)
+	switch {
+	case cfg.Meta == nil:
+		return errors.New("a broker needs a metadata store")
+	case cfg.Memory < 0 || cfg.Lease < 0 || cfg.RepairDelay < 0:
+		return errors.New("--memory, --lease and --repair-delay cannot be negative")
 	}
+	if err := entry.CheckMessageLimit(cfg.MaxMessageSize); err != nil {
+		return err
+	}
+	meta, log := (*etcd.Store)(cfg.Meta), cmp.Or(cfg.Logger, slog.Default())
+	cluster, err := meta.Cluster(ctx, log)
+	if err != nil {
+		return err
+	}
+	b.cluster = cluster.GetName()
 	shares := budget.ForBroker(cmp.Or(cfg.Memory, budget.Usable(budget.Default)))
 	env := &partition.Env{
-		ClusterID: cfg.ClusterID, MaxMessageSize: int(cmp.Or(cfg.MaxMessageSize, 5<<20)),
-		Lease: cmp.Or(cfg.Lease, 4*time.Second), Meta: cfg.Meta, Logger: cmp.Or(cfg.Logger, slog.Default()),
-		Cache: tailcache.New(shares.TailCache, shares.Reread), Cold: offload.NewColdReader(shares.ColdCache / 8 * 7),
+		ClusterID: cluster.GetId(), MaxMessageSize: int(cmp.Or(cfg.MaxMessageSize, 5<<20)),
+		Lease: cmp.Or(cfg.Lease, etcd.DefaultLease), Meta: meta, Logger: log,
+		Cache: tailcache.New(shares.TailCache, shares.Reread), Cold: objstore.NewColdReader(shares.ColdCache / 8 * 7),
 		Manifests: partition.NewManifests(shares.ColdCache / 8),
 		Publish:   budget.NewShare(shares.Publish), Read: budget.NewShare(shares.Read), Transfers: partition.NewTransfers(shares.Background),
 	}
@@ -136,7 +152,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	b.env = env
 	b.onClose(env.Cold.Close)
 
-	if env.Peering, err = peering(ctx, cfg, env.Logger); err != nil {
+	if env.Peering, err = peering(cfg, cluster.GetSecret(), log); err != nil {
 		return err
 	}
 	env.PulsarURL = pulsarURL(cfg)
@@ -144,23 +160,23 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if cfg.SingleCopy {
 		defaultQuorum = quorum.Quorum{E: 1, W: 1, A: 1}
 	}
-	if env.Registry, err = patiently(ctx, env, func() (*registry.Registry, error) { return registry.Open(ctx, cfg.Meta, cfg.ClusterID, defaultQuorum) }); err != nil {
+	if env.Registry, err = patiently(ctx, env, func() (*registry.Registry, error) { return registry.Open(ctx, meta, cluster.GetId(), defaultQuorum) }); err != nil {
 		return err
 	}
 	b.closers = append(b.closers, env.Registry.Close)
 	if s := cfg.Store; s.Name != "" {
-		if err := metastore.Retry(ctx, env.Logger, func() error { return env.Registry.EnsureStore(ctx, s.Name, s.URL, s.Movable) }); err != nil {
+		if err := etcd.Retry(ctx, env.Logger, func() error { return env.Registry.EnsureStore(ctx, s.Name, s.URL, s.Movable) }); err != nil {
 			return err
 		}
 	}
 	ledgers := ledger.Config{
-		Meta: cfg.Meta, Peering: env.Peering, RepairDelay: cmp.Or(cfg.RepairDelay, 5*time.Minute), Dispensable: env.Dispensable, Logger: env.Logger,
+		Meta: meta, Peering: env.Peering, RepairDelay: cmp.Or(cfg.RepairDelay, 5*time.Minute), Dispensable: env.Dispensable, Logger: env.Logger,
 	}
 	if env.Ledgers, err = patiently(ctx, env, func() (*ledger.Client, error) { return ledger.NewClient(ctx, ledgers) }); err != nil {
 		return err
 	}
 	b.onClose(env.Ledgers.Close)
-	if env.Pacer, err = patiently(ctx, env, func() (*pace.Pacer, error) { return pace.Open(ctx, cfg.Meta, env.Registry, b.address, shares.Held) }); err != nil {
+	if env.Pacer, err = patiently(ctx, env, func() (*pace.Pacer, error) { return pace.Open(ctx, meta, env.Registry, b.address, shares.Held) }); err != nil {
 		return err
 	}
 	b.onClose(env.Pacer.Close)
@@ -186,14 +202,14 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 
 // patiently starts a part that needs etcd, which may go away at any moment of a start.
 func patiently[Part any](ctx context.Context, env *partition.Env, start func() (Part, error)) (part Part, err error) {
-	err = metastore.Retry(ctx, env.Logger, func() (err error) {
+	err = etcd.Retry(ctx, env.Logger, func() (err error) {
 		part, err = start()
 		return err
 	})
 	return part, err
 }
 
-func peering(ctx context.Context, cfg Config, log *slog.Logger) (rpc.Peering, error) {
+func peering(cfg Config, secret string, log *slog.Logger) (rpc.Peering, error) {
 	source, err := tlsconf.Load(tlsconf.Files{Cert: cfg.TLSCert, Key: cfg.TLSKey, CA: cfg.TLSCA})
 	if err != nil {
 		return rpc.Peering{}, err
@@ -201,15 +217,7 @@ func peering(ctx context.Context, cfg Config, log *slog.Logger) (rpc.Peering, er
 	if source != nil && cfg.TLSCert == "" {
 		return rpc.Peering{}, errors.New("a CA is of no use to a broker without a certificate: give --tls-cert and --tls-key too")
 	}
-	var cluster wire.ClusterRecord
-	err = metastore.Retry(ctx, log, func() error {
-		_, err := cfg.Meta.Get(ctx, wire.ClusterKey, &cluster)
-		return err
-	})
-	if errors.Is(err, metastore.ErrNotFound) || err == nil && cluster.GetSecret() == "" {
-		err = errors.New("etcd holds no cluster's secret: start the broker through package server, which founds the cluster")
-	}
-	return rpc.Peering{TLS: source.LogTo(log), Secret: cluster.GetSecret()}, err
+	return rpc.Peering{TLS: source.LogTo(log), Secret: secret}, nil
 }
 
 func pulsarURL(cfg Config) string {

@@ -1,13 +1,11 @@
 package broker
 
 import (
-	"context"
 	"net/http"
 
 	"github.com/varve/varve/broker/internal/grpcapi"
 	"github.com/varve/varve/broker/internal/restapi"
 	"github.com/varve/varve/internal/access"
-	"github.com/varve/varve/internal/wire"
 )
 
 // PulsarAdmin returns the handler of Pulsar's admin API and HTTP lookup, for all paths under /admin/ and /lookup/.
@@ -22,10 +20,6 @@ func (b *Broker) Console() http.Handler { return b.console }
 func (b *Broker) newREST(api *grpcapi.Server, gate *access.Gate) http.Handler {
 	return restapi.New(restapi.Config{
 		Conn: api.Local(), AsSender: grpcapi.AsSender, Gate: gate, PulsarURL: b.env.PulsarURL,
-		Cluster: func(ctx context.Context) (string, error) {
-			var cluster wire.ClusterRecord
-			_, err := b.env.Meta.Get(ctx, wire.ClusterKey, &cluster)
-			return cluster.GetName(), err
-		},
+		Cluster: b.cluster,
 	})
 }

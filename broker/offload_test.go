@@ -14,8 +14,8 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/s3test"
-	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/varvetest"
 )
@@ -135,7 +135,7 @@ func TestStoreThatFailsLosesNothingAndKeepsNoLeftovers(t *testing.T) {
 	for _, l := range f.ledgers() {
 		referenced = append(referenced, l.GetObject())
 	}
-	store, err := offload.OpenStore(t.Context(), s3.URL)
+	store, err := objstore.OpenStore(t.Context(), s3.URL)
 	require.NoError(t, err)
 	defer store.Close()
 	for object, err := range store.List(t.Context(), "") {

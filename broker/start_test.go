@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/varve/varve/broker"
-	"github.com/varve/varve/internal/wire"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/metastore"
 	"github.com/varve/varve/server"
 )
@@ -38,21 +38,15 @@ func TestAStartOutlastsEtcdFailingAtEachStep(t *testing.T) {
 		}
 		return invoke(ctx, method, req, reply, cc, opts...)
 	}
-	etcd, err := clientv3.New(clientv3.Config{Endpoints: []string{meta.MetaAddr()}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failOnce)}})
+	conn, err := clientv3.New(clientv3.Config{Endpoints: []string{meta.MetaAddr()}, Logger: zap.NewNop(), DialOptions: []grpc.DialOption{grpc.WithChainUnaryInterceptor(failOnce)}})
 	require.NoError(t, err)
-	store := metastore.New(etcd)
+	store := etcd.New(conn)
 	defer store.Close()
-	var cluster wire.ClusterRecord
-	require.NoError(t, metastore.Retry(t.Context(), quiet, func() error {
-		_, err := store.Get(t.Context(), wire.ClusterKey, &cluster)
-		return err
-	}))
-	failed.Clear()
 
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	b, err := broker.Start(t.Context(), broker.Config{
-		Listener: listener, Meta: store, ClusterID: cluster.GetId(), Logger: quiet, Store: broker.Store{Name: "default", URL: "file://" + t.TempDir()},
+		Listener: listener, Meta: (*metastore.Store)(store), Logger: quiet, Store: broker.Store{Name: "default", URL: "file://" + t.TempDir()},
 	})
 	require.NoError(t, err)
 	require.NotEmpty(t, b.Addr())

@@ -15,7 +15,7 @@ import (
 // call of the gRPC AdminService and TenantService. It is safe for concurrent use.
 //
 // A call whose answer is lost is made again, so one that creates something can find
-// its own work and return [ErrAlreadyExists], and one that removes something [ErrTopicNotFound].
+// its own work and return [ErrAlreadyExists], and one that removes something [ErrNotFound].
 type Admin struct{ client *Client }
 
 // Admin returns the client's handle for administration.

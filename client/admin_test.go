@@ -71,13 +71,13 @@ func TestBrokersRefusalsKeepTheirKind(t *testing.T) {
 		require.NotContains(t, err.Error(), "rpc error")
 	}
 	_, err := c.NewReader(ctx, "missing", client.ReaderConfig{})
-	is(err, client.ErrTopicNotFound, "missing")
+	is(err, client.ErrNotFound, "missing")
 	var errs []error
 	for _, err := range c.Admin().ListLedgers(ctx, &varvev1.ListLedgersRequest{Topic: "missing"}) {
 		errs = append(errs, err)
 	}
 	require.Len(t, errs, 1)
-	is(errs[0], client.ErrTopicNotFound, "missing")
+	is(errs[0], client.ErrNotFound, "missing")
 	_, err = c.NewProducer(ctx, "bad name", client.ProducerConfig{})
 	is(err, client.ErrInvalid, "bad name")
 
@@ -87,7 +87,7 @@ func TestBrokersRefusalsKeepTheirKind(t *testing.T) {
 	_, err = c.Admin().UpdatePolicy(ctx, &varvev1.UpdatePolicyRequest{Scope: &varvev1.Scope{}, Set: &varvev1.Policy{AutoCreate: new(false)}})
 	require.NoError(t, err)
 	_, err = c.NewProducer(ctx, "unwanted", client.ProducerConfig{})
-	is(err, client.ErrTopicNotFound, "unwanted")
+	is(err, client.ErrNotFound, "unwanted")
 }
 
 func TestClosedClientLeavesNoGoroutine(t *testing.T) {

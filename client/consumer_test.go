@@ -294,18 +294,18 @@ func testDeletion(t *testing.T, c *client.Client, topic string) {
 	_, err := c.Admin().DeleteSubscription(ctx, &varvev1.DeleteSubscriptionRequest{Topic: topic, Subscription: "gone"})
 	require.NoError(t, err)
 	_, err = gone.Next(ctx)
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	require.ErrorContains(t, err, "gone")
 
 	_, err = c.Admin().DeleteTopic(ctx, &varvev1.DeleteTopicRequest{Topic: topic})
 	require.NoError(t, err)
 	fill(t, c, topic, 1)
 	_, err = kept.Next(ctx)
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	_, err = r.Next(ctx)
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	_, err = p.Send(ctx, hello)
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 }
 
 func testSlowWorker(t *testing.T, c *client.Client, topic string) {

@@ -14,8 +14,8 @@ import (
 // Kinds of error, for [errors.Is]. An error that a broker sent also keeps its gRPC
 // code, for [status.Code].
 var (
-	// ErrTopicNotFound says that the topic, or something else that the call names, does not exist.
-	ErrTopicNotFound = errors.New("topic not found")
+	// ErrNotFound says that something that the call names, such as a topic, does not exist.
+	ErrNotFound = errors.New("not found")
 	// ErrAlreadyExists says that the name is taken.
 	ErrAlreadyExists = errors.New("already exists")
 	// ErrInvalid says that a name, position, setting or message is not acceptable.
@@ -53,7 +53,7 @@ func (e *failure) GRPCStatus() *status.Status { return status.New(e.code, e.text
 func (e *failure) Is(target error) bool { return target == e.kind || target == kindOfCode[e.code] }
 
 var kindOfCode = map[codes.Code]error{
-	codes.NotFound:          ErrTopicNotFound,
+	codes.NotFound:          ErrNotFound,
 	codes.AlreadyExists:     ErrAlreadyExists,
 	codes.InvalidArgument:   ErrInvalid,
 	codes.ResourceExhausted: ErrQuota,

@@ -159,7 +159,7 @@ func TestProducerDoesNotFollowANameToAnotherTopic(t *testing.T) {
 		produce: func(produceStream) error { return status.Error(codes.Unavailable, "moved") },
 	}).start(t, 0)
 	_, err := newProducer(t, c, "t", client.ProducerConfig{}).Send(t.Context(), hello)
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 }
 
 func TestSlowCallbackIsNoTimeout(t *testing.T) {

@@ -188,7 +188,7 @@ func TestFlushGivesUpAndTheConsumerGoesOn(t *testing.T) {
 	p.ended <- status.Error(codes.NotFound, "subscription s was deleted")
 	_, err := th.consumer.Next(t.Context())
 	require.EqualError(t, err, "subscription s was deleted")
-	require.ErrorIs(t, th.consumer.Close(t.Context()), client.ErrTopicNotFound, "an acknowledgement was not confirmed")
+	require.ErrorIs(t, th.consumer.Close(t.Context()), client.ErrNotFound, "an acknowledgement was not confirmed")
 }
 
 func TestAFullQueueIsBoundedAndStopsNoFlush(t *testing.T) {

@@ -1,16 +1,31 @@
+// Package offload reads the history that a cluster has moved to its stores, with no help from the cluster. Start with [OpenHistory].
 package offload
 
 import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
+)
+
+var (
+	// ErrNotFound is wrapped by errors that say an object is not in its store.
+	ErrNotFound = objstore.ErrNotFound
+	// ErrDamaged is wrapped by errors that say an object does not hold what was written to it.
+	ErrDamaged = formats.ErrDamaged
+	// ErrNewerFormat is wrapped by errors that say an object was written by a later version of Varve.
+	ErrNewerFormat = formats.ErrNewer
+	// ErrIncomplete is wrapped by the error that follows a partition's last known message while a store that may hold later ones cannot be reached.
+	ErrIncomplete = errors.New("the history may be incomplete")
 )
 
 // HistoryConfig says what [OpenHistory] opens. Its zero value suits a store that one cluster uses.
@@ -19,13 +34,16 @@ type HistoryConfig struct {
 	Source string
 	// Memory bounds the blocks that are cached and fetched ahead. Default: 128 MiB.
 	Memory int64
+	// Logger is told of messages that are passed over. Default: slog.Default().
+	Logger *slog.Logger
 }
 
 // History reads what a cluster has offloaded, from its stores alone. It writes nothing,
 // and the cluster may be running or gone. It is safe for concurrent use.
 type History struct {
 	finder *history.Finder
-	cold   *ColdReader
+	cold   *objstore.ColdReader
+	log    *slog.Logger
 
 	mu      sync.Mutex
 	catalog *history.Catalog
@@ -47,17 +65,23 @@ type Topic struct {
 	Partitions int
 }
 
-// OpenHistory finds a cluster's catalog in the store at a URL, as [OpenStore] takes it. It goes on to the
-// cluster's other stores, and uses the newest catalog that it can read. If the store holds several
-// clusters and cfg names none, the error lists them.
+// OpenHistory finds a cluster's catalog in the store at one of these URLs, where a bucket's prefix and each parameter are optional:
+//
+//	file:///dir
+//	s3://bucket/prefix?endpoint=URL&region=R&path-style=true
+//	gs://bucket/prefix?endpoint=URL&anonymous=true
+//	hdfs://namenode:port,namenode:port/dir?user=U
+//
+// Credentials come from the cloud's usual chain. It goes on to the cluster's other stores, and uses the
+// newest catalog that it can read. If the store holds several clusters and cfg names none, the error lists them.
 func OpenHistory(ctx context.Context, storeURL string, cfg HistoryConfig) (*History, error) {
 	finder, err := history.NewFinder(ctx, storeURL)
 	if err != nil {
 		return nil, err
 	}
-	h := &History{finder: finder, cold: NewColdReader(cmp.Or(cfg.Memory, 128<<20))}
+	h := &History{finder: finder, cold: objstore.NewColdReader(cmp.Or(cfg.Memory, 128<<20)), log: cmp.Or(cfg.Logger, slog.Default())}
 	if err := h.open(ctx, cfg.Source); err != nil {
-		return nil, errors.Join(translate(err), h.Close())
+		return nil, errors.Join(err, h.Close())
 	}
 	return h, nil
 }
@@ -154,7 +178,7 @@ func (h *History) lookUp(ctx context.Context, c *history.Catalog, topic string) 
 // living cluster deletes catalogs, manifests and segments, but only once a newer catalog does without them.
 func (h *History) withCatalog(ctx context.Context, use func(*history.Catalog) error) error {
 	for c := h.current(); ; c = h.current() {
-		err := translate(use(c))
+		err := use(c)
 		if !errors.Is(err, ErrNotFound) && !errors.Is(err, history.ErrReplaced) {
 			return err
 		}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math"
 	"time"
 
@@ -41,7 +40,7 @@ func (s *historyScan) absorb(ctx context.Context, e entry.Entry, p chunked.Piece
 		case err == nil, errors.Is(err, batch.ErrMalformed):
 			return payload, err
 		case errors.Is(err, chunked.ErrIncomplete):
-			slog.Warn("passing over a message that cannot be joined", "topic", s.name, "id", name, "cause", err)
+			s.h.log.Warn("passing over a message that cannot be joined", "topic", s.name, "id", name, "cause", err)
 		case !errors.Is(err, chunked.ErrRepeat):
 			return nil, joinError{fmt.Errorf("cannot join message %s of %s (%w): to go on, read from the next entry", name, s.name, err)}
 		}

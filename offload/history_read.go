@@ -17,15 +17,13 @@ import (
 	"github.com/varve/varve/internal/chunked"
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/history"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/stored"
 	"github.com/varve/varve/internal/wire"
 )
 
 // historyReadBytes is how much of a segment a History takes from the cold reader at a time.
 const historyReadBytes = 1 << 20
-
-// ErrIncomplete is wrapped by the error that follows a partition's last known message while a store that may hold later ones cannot be reached.
-var ErrIncomplete = errors.New("the history may be incomplete")
 
 // MessageID is a message's id, the same as in its cluster. It converts to and from the SDK's.
 type MessageID struct {
@@ -58,11 +56,12 @@ type Range struct {
 }
 
 // Read yields a partition's messages in order, from the first that retention has kept to the last that is in
-// a store, even if that is newer than the catalog. An error ends it. Nothing is skipped: where history
+// a store, even if that is newer than the catalog. An error ends it. Where history
 // is missing or damaged, the error wraps [ErrNotFound] or [ErrDamaged] and says which. While one of the cluster's
 // stores cannot be reached, a read to the partition's end finishes with [ErrIncomplete].
 //
 // A message that a Pulsar producer sent in chunks comes whole, with the id and the time of its last chunk.
+// If some of its chunks were never stored, or retention has deleted them, it is logged and passed over.
 func (h *History) Read(ctx context.Context, topic string, partition int, r Range) iter.Seq2[Message, error] {
 	return func(yield func(Message, error) bool) {
 		s := &historyScan{
@@ -93,7 +92,7 @@ var errScanDone = errors.New("done")
 // historyScan is one Read. It can go on in a newer catalog.
 type historyScan struct {
 	h         *History
-	stream    *Stream
+	stream    *objstore.Stream
 	name      string
 	partition int
 	yield     func(Message, error) bool
@@ -199,7 +198,7 @@ func (s *historyScan) readSpan(ctx context.Context, a *wire.ArchivedSpan, later 
 	if err != nil {
 		return err
 	}
-	var following *Segment
+	var following *objstore.Segment
 	if len(later) > 0 && later[0].GetSpan().GetFold() == nil {
 		if next, err := s.segment(ctx, later[0]); err == nil { // or it fails when its turn comes
 			following = &next
@@ -208,16 +207,16 @@ func (s *historyScan) readSpan(ctx context.Context, a *wire.ArchivedSpan, later 
 	return s.readSegment(ctx, seg, following, span.GetEntries())
 }
 
-func (s *historyScan) segment(ctx context.Context, a *wire.ArchivedSpan) (Segment, error) {
+func (s *historyScan) segment(ctx context.Context, a *wire.ArchivedSpan) (objstore.Segment, error) {
 	o := a.GetSpan().GetSegment()
 	store, err := s.catalog.Store(ctx, o.GetStore())
 	if err != nil {
-		return Segment{}, err
+		return objstore.Segment{}, err
 	}
-	return Segment{Store: store.(historyStore).Store, Object: o.GetName(), Size: o.GetSize(), TopicUID: s.uid, Ledger: a.GetLedger()}, nil
+	return objstore.Segment{Store: store, Object: o.GetName(), Size: o.GetSize(), TopicUID: s.uid, Ledger: a.GetLedger()}, nil
 }
 
-func (s *historyScan) readSegment(ctx context.Context, seg Segment, following *Segment, entries int64) (err error) {
+func (s *historyScan) readSegment(ctx context.Context, seg objstore.Segment, following *objstore.Segment, entries int64) (err error) {
 	var id int64
 	if s.fromTime > s.end.GetLastTime() {
 		if id, err = s.h.cold.Search(ctx, seg, s.fromTime); err != nil {
@@ -239,7 +238,7 @@ func (s *historyScan) readSegment(ctx context.Context, seg Segment, following *S
 			if err := s.unpack(ctx, e); errors.Is(err, errScanDone) || err != nil && errors.As(err, new(joinError)) {
 				return err
 			} else if err != nil {
-				return seg.fault(fmt.Errorf("%w: entry %d: %w", ErrDamaged, id, err))
+				return fmt.Errorf("segment %s: %w: entry %d: %w", seg.Object, ErrDamaged, id, err)
 			}
 			id++
 		}

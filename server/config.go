@@ -10,8 +10,9 @@ import (
 	"time"
 
 	"github.com/varve/varve/auth"
-	"github.com/varve/varve/broker"
 	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 )
 
@@ -42,6 +43,7 @@ func badConfig(format string, args ...any) error { return configError{fmt.Errorf
 // Config describes a process. Each field is the `varve serve` flag of that name, and
 // has that flag's default when it is zero. Port 0 picks a free port.
 type Config struct {
+	// Roles are those to start. A standalone has all, and takes none here.
 	Roles []Role
 	// Data is the folder of the meta and bookie roles.
 	Data string
@@ -52,6 +54,7 @@ type Config struct {
 	// Cluster is the name that the cluster must have, or gets if it is new.
 	Cluster string
 
+	// These are the listeners' addresses as HOST:PORT, or [Off]. Listen is the broker's, for gRPC.
 	HTTPListen, Listen, BookieListen, MetaListen, MetaPeerListen string
 	// PulsarListen, if it is unset, takes a free port where Listen does.
 	PulsarListen string
@@ -60,8 +63,11 @@ type Config struct {
 	// Advertise is the host by which others reach this process. It is required if a listener takes all addresses.
 	Advertise string
 
-	Journal   string
-	Rack      string
+	// Journal is the folder of the bookie's journal. Default: one under Data.
+	Journal string
+	// Rack is the bookie's rack or zone, for placement.
+	Rack string
+	// DiskLimit bounds the bytes of the bookie's files. Zero means no limit but the disk's.
 	DiskLimit int64
 
 	// Name is this etcd member's name among MetaPeers, which maps each member's name to its peer address.
@@ -87,16 +93,21 @@ type Config struct {
 	// Authorizer replaces the default, an [auth.ACL].
 	Authorizer auth.Authorizer
 
-	Lease, RepairDelay time.Duration
-	MaxMessageSize     int64
-	Logger             *slog.Logger
+	// Lease is how long a bookie or a broker counts as alive after it was last heard of.
+	Lease time.Duration
+	// RepairDelay is how long a bookie may be away before its data is copied anew.
+	RepairDelay time.Duration
+	// MaxMessageSize limits the bytes of a message's key, value and properties together.
+	MaxMessageSize int64
+	// Logger defaults to slog.Default().
+	Logger *slog.Logger
 }
 
 func (c *Config) has(role Role) bool { return slices.Contains(c.Roles, role) }
 
 // complete checks the configuration and fills in the defaults that this package acts on.
 func (c *Config) complete() error {
-	c.Memory, c.Lease, c.Logger = cmp.Or(c.Memory, budget.Default), cmp.Or(c.Lease, 4*time.Second), cmp.Or(c.Logger, slog.Default())
+	c.Memory, c.Lease, c.Logger = cmp.Or(c.Memory, budget.Default), cmp.Or(c.Lease, etcd.DefaultLease), cmp.Or(c.Logger, slog.Default())
 	if err := c.check(); err != nil {
 		return err
 	}
@@ -152,8 +163,6 @@ func (c *Config) check() error {
 		return badConfig("the meta and bookie roles keep data: give --data DIR")
 	case c.Memory < budget.Min:
 		return badConfig("a memory budget of %d bytes is too small: give --memory 128MiB or more", c.Memory)
-	case c.MaxMessageSize < 0 || c.MaxMessageSize > broker.MaxMessageSizeLimit:
-		return badConfig("messages cannot be limited to %d bytes: give --max-message-size at most 16MiB", c.MaxMessageSize)
 	case c.Lease < time.Second || c.Lease > time.Hour:
 		return badConfig("a lease cannot last %v: give --lease from 1s to 1h", c.Lease)
 	case c.RepairDelay < 0 || c.DiskLimit < 0:
@@ -162,6 +171,9 @@ func (c *Config) check() error {
 		return badConfig("--advertise %q has a port: give the host alone, since each listener has its own", c.Advertise)
 	case c.has(Meta) && len(c.MetaPeers) > 0 && c.MetaPeers[c.Name] == "":
 		return badConfig("--name %q is not among --meta-peers: give this member's name in that list", c.Name)
+	}
+	if err := entry.CheckMessageLimit(c.MaxMessageSize); err != nil {
+		return configError{err}
 	}
 	if err := names.CheckLabel("rack", c.Rack); c.Rack != "" && err != nil {
 		return configError{err}

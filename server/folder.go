@@ -10,6 +10,7 @@ import (
 	"github.com/gofrs/flock"
 
 	"github.com/varve/varve/internal/durable"
+	"github.com/varve/varve/internal/formats"
 )
 
 // A data folder holds:
@@ -40,8 +41,8 @@ func claimFolder(dir string) (release func() error, err error) {
 		if _, err := fmt.Sscanf(string(content), formatLine, &format); err != nil {
 			return nil, fmt.Errorf("%s is not Varve's, or is damaged: give --data another folder", formatFile)
 		}
-		if format > folderFormat {
-			return nil, fmt.Errorf("data folder %s has format %d, newer than the format %d of this Varve: upgrade Varve, or give --data another folder", dir, format, folderFormat)
+		if err := formats.Check("data folder "+dir, format, folderFormat); err != nil {
+			return nil, err
 		}
 	}
 

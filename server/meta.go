@@ -4,8 +4,8 @@ import (
 	"errors"
 	"path/filepath"
 
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/tlsconf"
-	"github.com/varve/varve/metastore/embedded"
 )
 
 // member describes the process's etcd member.

@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/varve/varve/auth"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/tlsconf"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -30,7 +30,7 @@ type security struct {
 	// node is that of the bookies and the etcd member, or empty.
 	node tlsconf.Files
 	// metaTLS is that of the connection to etcd.
-	metaTLS metastore.TLS
+	metaTLS etcd.TLS
 	// authenticators is empty if authentication is off.
 	authenticators []auth.Authenticator
 	authorizer     auth.Authorizer
@@ -99,7 +99,7 @@ func (c *Config) checkSecurityFlags() error {
 func (sec *security) loadTLS(c *Config, lay layout) (err error) {
 	if c.dialsMeta() && !c.MetaPlaintext {
 		files := tlsconf.Files{Cert: cmp.Or(c.MetaTLSCert, c.TLSCert), Key: cmp.Or(c.MetaTLSKey, c.TLSKey), CA: cmp.Or(c.MetaTLSCA, c.TLSCA)}
-		sec.metaTLS = metastore.TLS{Cert: files.Cert, Key: files.Key, CA: files.CA, Logger: c.Logger}
+		sec.metaTLS = etcd.TLS{Cert: files.Cert, Key: files.Key, CA: files.CA, Logger: c.Logger}
 		source, err := tlsconf.Load(files)
 		if err == nil && c.MetaTLSCert != "" {
 			err = source.CheckDates()

@@ -18,9 +18,10 @@ import (
 	"github.com/varve/varve/bookie"
 	"github.com/varve/varve/broker"
 	"github.com/varve/varve/internal/budget"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 )
 
 // Server is the running roles of a process.
@@ -104,17 +105,13 @@ func (s *Server) startRoles(ctx context.Context, lay layout) error {
 	if web != nil {
 		s.serveHTTP(web)
 	}
-	meta, err := s.startMeta(ctx)
-	if err != nil {
-		return err
-	}
-	clusterID, err := joinCluster(ctx, meta, cfg.Cluster, cfg.Logger)
+	meta, err := s.join(ctx)
 	if err != nil {
 		return err
 	}
 	brokerMemory, bookieMemory := budget.Split(cfg.Memory, cfg.has(Broker), cfg.has(Bookie))
 	if cfg.has(Bookie) {
-		base := bookie.Config{Listener: back, Meta: meta, ClusterID: clusterID, Memory: bookieMemory}
+		base := bookie.Config{Listener: back, Meta: meta, Memory: bookieMemory}
 		if err := s.startBookies(ctx, base, lay); err != nil {
 			return err
 		}
@@ -128,7 +125,7 @@ func (s *Server) startRoles(ctx context.Context, lay layout) error {
 	}
 	return s.startBroker(ctx, broker.Config{
 		PulsarListener: pulsar, PulsarAdvertise: pulsarAddr,
-		Listener: front, Advertise: advertised(cmp.Or(cfg.Advertise, hostOf(cfg.Listen)), front), Meta: meta, ClusterID: clusterID,
+		Listener: front, Advertise: advertised(cmp.Or(cfg.Advertise, hostOf(cfg.Listen)), front), Meta: meta,
 		Memory: brokerMemory, MaxMessageSize: cfg.MaxMessageSize, Lease: cfg.Lease, RepairDelay: cfg.RepairDelay,
 		SingleCopy: lay.standalone && lay.bookies < 3, Store: lay.store, Logger: cfg.Logger,
 		TLSCert: cfg.TLSCert, TLSKey: cfg.TLSKey, TLSCA: cfg.TLSCA, Authenticators: s.authenticators, Authorizer: s.authorizer,
@@ -150,8 +147,26 @@ func (s *Server) listen(addr, flag string) (net.Listener, error) {
 	return l, nil
 }
 
+// join makes the process one of its cluster, for as long as it can read the cluster's metadata.
+func (s *Server) join(ctx context.Context) (*metastore.Store, error) {
+	meta, err := s.startMeta(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := meta.Join(ctx, s.cfg.Cluster, s.cfg.Logger); err != nil {
+		return nil, err
+	}
+	return (*metastore.Store)(meta), etcd.Retry(ctx, s.cfg.Logger, func() error {
+		follower, err := meta.OnNewerFormat(ctx, s.stop)
+		if err == nil {
+			s.onClose(func() error { follower.Close(); return nil })
+		}
+		return err
+	})
+}
+
 // startMeta starts the meta role, if there is one, and connects to the cluster's etcd.
-func (s *Server) startMeta(ctx context.Context) (meta *metastore.Store, err error) {
+func (s *Server) startMeta(ctx context.Context) (meta *etcd.Store, err error) {
 	cfg := &s.cfg
 	var member *embedded.Member
 	if cfg.has(Meta) {
@@ -165,11 +180,11 @@ func (s *Server) startMeta(ctx context.Context) (meta *metastore.Store, err erro
 	}
 	switch {
 	case len(cfg.Meta) > 0:
-		meta, err = metastore.DialTLS(cfg.Meta, s.metaTLS)
+		meta, err = etcd.DialTLS(cfg.Meta, s.metaTLS)
 	case member != nil:
 		meta = member.Connect()
 	default:
-		meta, err = metastore.DialTLS([]string{loopback + ":2379"}, s.metaTLS)
+		meta, err = etcd.DialTLS([]string{loopback + ":2379"}, s.metaTLS)
 	}
 	if err == nil {
 		s.onClose(meta.Close)
@@ -227,11 +242,16 @@ func (s *Server) watch(role string, done <-chan struct{}, why func() error) {
 	s.watchers.Go(func() {
 		select {
 		case <-done:
-			s.ready.Store(false)
-			s.fail(fmt.Errorf("%s stopped: %w", role, why()))
+			s.stop(fmt.Errorf("%s stopped: %w", role, why()))
 		case <-s.ctx.Done():
 		}
 	})
+}
+
+// stop tells the caller that the process cannot go on.
+func (s *Server) stop(cause error) {
+	s.ready.Store(false)
+	s.fail(cause)
 }
 
 // Addr returns the broker's gRPC address, or "" without that role.
@@ -263,8 +283,7 @@ func (s *Server) Err() error {
 // Close hands the process's work over and stops its roles, the broker first and etcd last.
 func (s *Server) Close() error {
 	s.close.Do(func() {
-		s.ready.Store(false)
-		s.fail(errClosed)
+		s.stop(errClosed)
 		for _, closer := range slices.Backward(s.closers) {
 			s.closeErr = errors.Join(s.closeErr, closer())
 		}

@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 
 	"github.com/varve/varve/broker"
-	"github.com/varve/varve/offload"
+	"github.com/varve/varve/internal/objstore"
 )
 
 // maxBookies is the most bookies of a standalone.
@@ -61,7 +61,7 @@ func (standalone StandaloneConfig) plan(ctx context.Context) (Config, layout, er
 		lay.store.URL, lay.store.Movable = (&url.URL{Scheme: "file", Path: dir}).String(), true
 	}
 	// Opening a store only checks its URL, which should not wait until the data folder has been set up.
-	store, err := offload.OpenStore(ctx, lay.store.URL)
+	store, err := objstore.OpenStore(ctx, lay.store.URL)
 	if err != nil {
 		return cfg, lay, configError{err}
 	}

@@ -11,9 +11,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/varve/varve/bench/internal/plot"
 	"github.com/varve/varve/bench/peers/internal/machine"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/plot"
 )
 
 func (r report) save(dir string) error {

@@ -5,8 +5,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/bench/peers/internal/machine"
+	"github.com/varve/varve/internal/bench/load"
 )
 
 // reportOf takes each system's figure by round. A zero stands for a round that failed.

@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/machine"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 )
 
 // lonelyRate is the steady rate when no syncing peer is there to set it.

@@ -8,11 +8,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/varve/varve/bench/internal/launch"
-	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/bench/peers/internal/machine"
 	"github.com/varve/varve/bench/peers/internal/system"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench/launch"
+	"github.com/varve/varve/internal/bench/load"
 )
 
 // settleTime bounds the wait for servers to finish what the last workload left them to do.

@@ -3,8 +3,8 @@ package main
 import (
 	"time"
 
-	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/load"
 )
 
 const (

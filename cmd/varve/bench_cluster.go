@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/varve/varve/bench"
+	"github.com/varve/varve/internal/bench"
 )
 
 const ownClusterHelp = `

@@ -15,7 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 	"github.com/stretchr/testify/require"
 
-	"github.com/varve/varve/bench"
+	"github.com/varve/varve/internal/bench"
 	"github.com/varve/varve/internal/child"
 )
 

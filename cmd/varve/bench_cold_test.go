@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varve/varve/bench"
+	"github.com/varve/varve/internal/bench"
 )
 
 // coldFigures runs one work, which checks every message itself, and returns its figures by name.

@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/varve/varve/bench"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench"
 )
 
 type benchRunFlags struct {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varve/varve/bench"
+	"github.com/varve/varve/internal/bench"
 )
 
 func TestBenchNeighbor(t *testing.T) {

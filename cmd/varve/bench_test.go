@@ -7,7 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/varve/varve/bench"
+	"github.com/varve/varve/internal/bench"
 	"github.com/varve/varve/varvetest"
 )
 

@@ -14,7 +14,7 @@ import (
 
 	"github.com/varve/varve/client"
 	"github.com/varve/varve/internal/durable"
-	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/internal/etcd"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/server"
 )
@@ -66,7 +66,7 @@ func snapshotFromEtcd(ctx context.Context, conn *clientFlags, members []string, 
 		return 0, err
 	}
 	files := cmp.Or(cfg.TLS, &client.TLS{})
-	store, err := metastore.DialTLS(members, metastore.TLS{Cert: files.CertFile, Key: files.KeyFile, CA: files.CAFile})
+	store, err := etcd.DialTLS(members, etcd.TLS{Cert: files.CertFile, Key: files.KeyFile, CA: files.CAFile})
 	if err != nil {
 		return 0, err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/varve/varve/client"
 	"github.com/varve/varve/cmd/varve/internal/pump"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/offload"
 )
 
@@ -55,7 +56,7 @@ writes nothing. Partitions come one after another. The store is opened here, wit
 
 // withHistory runs use with the history of a cluster in a store, until the store stalls or the output is closed.
 func withHistory(cmd *cobra.Command, url, source string, timeout time.Duration, use func(context.Context, *offload.History, *pump.Watchdog) error) error {
-	store, err := offload.OpenStore(cmd.Context(), url) // only checks the URL
+	store, err := objstore.OpenStore(cmd.Context(), url) // only checks the URL
 	if err != nil {
 		return usageError{err}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -37,7 +38,7 @@ func NewCatalogReader(in io.Reader) (*CatalogReader, error) {
 		return nil, err
 	}
 	if !bytes.HasPrefix(start, []byte(catalogMagic)) {
-		return nil, fmt.Errorf("%w: it does not begin as a catalog does", ErrDamaged)
+		return nil, fmt.Errorf("%w: it does not begin as a catalog does", formats.ErrDamaged)
 	}
 	r.sum = crc32.Checksum(start, castagnoli)
 	// The first checksum covers the version, and so tells a newer catalog from a damaged one.
@@ -45,8 +46,8 @@ func NewCatalogReader(in io.Reader) (*CatalogReader, error) {
 	if err != nil {
 		return nil, err
 	}
-	if version := binary.BigEndian.Uint32(start[len(catalogMagic):]); version != catalogVersion {
-		return nil, fmt.Errorf("version %d needs a newer Varve", version)
+	if err := formats.Check("it", binary.BigEndian.Uint32(start[len(catalogMagic):]), catalogVersion); err != nil {
+		return nil, err
 	}
 	if err := r.unpack(body); err != nil {
 		return nil, err
@@ -119,19 +120,19 @@ func (r *CatalogReader) next() (*wire.CatalogItem, error) {
 func (r *CatalogReader) decode(record interface{ UnmarshalVT([]byte) error }) error {
 	size, n := binary.Uvarint(r.records)
 	if n <= 0 || size > uint64(len(r.records)-n) {
-		return fmt.Errorf("%w: a record runs past its frame", ErrDamaged)
+		return fmt.Errorf("%w: a record runs past its frame", formats.ErrDamaged)
 	}
 	b := r.records[n:][:size]
 	r.records = r.records[n+len(b):]
 	if err := record.UnmarshalVT(b); err != nil {
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: %w", formats.ErrDamaged, err)
 	}
 	return nil
 }
 
 func (r *CatalogReader) unpack(body []byte) (err error) {
 	if r.records, err = frameDecoder().DecodeAll(body, nil); err != nil {
-		return fmt.Errorf("%w: %w", ErrDamaged, err)
+		return fmt.Errorf("%w: %w", formats.ErrDamaged, err)
 	}
 	return nil
 }
@@ -144,7 +145,7 @@ func (r *CatalogReader) frame() ([]byte, error) {
 	}
 	size := int64(binary.BigEndian.Uint32(length))
 	if size > maxFrame {
-		return nil, fmt.Errorf("%w: a frame claims %d bytes", ErrDamaged, size)
+		return nil, fmt.Errorf("%w: a frame claims %d bytes", formats.ErrDamaged, size)
 	}
 	rest, err := r.read(size + 4)
 	if err != nil {
@@ -152,7 +153,7 @@ func (r *CatalogReader) frame() ([]byte, error) {
 	}
 	r.sum = crc32.Update(crc32.Update(r.sum, castagnoli, length), castagnoli, rest[:size])
 	if r.sum != binary.BigEndian.Uint32(rest[size:]) {
-		return nil, fmt.Errorf("%w: wrong checksum", ErrDamaged)
+		return nil, fmt.Errorf("%w: wrong checksum", formats.ErrDamaged)
 	}
 	return rest[:size], nil
 }
@@ -161,7 +162,7 @@ func (r *CatalogReader) frame() ([]byte, error) {
 func (r *CatalogReader) read(n int64) ([]byte, error) {
 	var b bytes.Buffer
 	if _, err := io.CopyN(&b, r.in, n); errors.Is(err, io.EOF) {
-		return nil, fmt.Errorf("%w: it ends too soon", ErrDamaged)
+		return nil, fmt.Errorf("%w: it ends too soon", formats.ErrDamaged)
 	} else if err != nil {
 		return nil, err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -102,7 +103,7 @@ func TestCatalogRoundTrip(t *testing.T) {
 
 	start := catalog[:len(catalogMagic)+4]
 	_, err = decodeCatalog(bytes.NewReader(slices.Concat(start, frames[0], slices.Concat(frames[2:]...))))
-	require.ErrorIs(t, err, ErrDamaged, "a frame is missing")
+	require.ErrorIs(t, err, formats.ErrDamaged, "a frame is missing")
 }
 
 func TestCatalogNoticesEveryChangedByteAndEveryCut(t *testing.T) {
@@ -113,7 +114,7 @@ func TestCatalogNoticesEveryChangedByteAndEveryCut(t *testing.T) {
 		changed[i] ^= 0x10
 		for _, bad := range [][]byte{changed, catalog[:i]} {
 			got, err := decodeCatalog(bytes.NewReader(bad))
-			require.ErrorIs(t, err, ErrDamaged, "at byte %d", i)
+			require.ErrorIs(t, err, formats.ErrDamaged, "at byte %d", i)
 			require.True(t, sameItems(items[:len(got)], got), "at byte %d", i)
 		}
 	}
@@ -123,11 +124,11 @@ func TestCatalogTellsOtherFailuresFromDamage(t *testing.T) {
 	catalog := encodeCatalog(t, topicItem("a"))
 	_, err := decodeCatalog(io.MultiReader(bytes.NewReader(catalog[:30]), iotest.ErrReader(io.ErrUnexpectedEOF)))
 	require.ErrorIs(t, err, io.ErrUnexpectedEOF)
-	require.NotErrorIs(t, err, ErrDamaged)
+	require.NotErrorIs(t, err, formats.ErrDamaged)
 
 	_, err = decodeCatalog(bytes.NewReader(seal(2, []byte("anything"))))
-	require.ErrorContains(t, err, "version 2 needs a newer Varve")
-	require.NotErrorIs(t, err, ErrDamaged)
+	require.ErrorIs(t, err, formats.ErrNewer)
+	require.NotErrorIs(t, err, formats.ErrDamaged)
 }
 
 func TestCatalogPassesOverUnknownKinds(t *testing.T) {

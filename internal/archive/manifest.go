@@ -13,11 +13,11 @@ package archive
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"strings"
 
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -31,9 +31,6 @@ const (
 	manifestVersion = 1
 	manifestHeader  = len(manifestMagic) + 4
 )
-
-// ErrDamaged is wrapped by every error that says an object's bytes are not what was written.
-var ErrDamaged = errors.New("damaged")
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
@@ -62,13 +59,13 @@ func Unfold(folded *wire.ArchivedSpan, object []byte) ([]*wire.ArchivedSpan, err
 	for _, a := range spans {
 		s := a.GetSpan()
 		if a.GetLedger() <= ledger || s.GetMessagesBefore() != messages || s.GetBytesBefore() != size || s.GetSegment() == nil || s.GetEntries() < 1 {
-			return nil, fmt.Errorf("manifest %s: %w: ledger %d does not follow from the one before", manifest.GetName(), ErrDamaged, a.GetLedger())
+			return nil, fmt.Errorf("manifest %s: %w: ledger %d does not follow from the one before", manifest.GetName(), formats.ErrDamaged, a.GetLedger())
 		}
 		ledger, messages, size = a.GetLedger(), messages+s.GetMessages(), size+s.GetBytes()
 		s.Segment.Store, s.OffBookies = manifest.GetStore(), true
 	}
 	if ledger != folded.GetLedger() || messages != whole.GetMessagesBefore()+whole.GetMessages() {
-		return nil, fmt.Errorf("manifest %s: %w: it ends with ledger %d, and should with ledger %d", manifest.GetName(), ErrDamaged, ledger, folded.GetLedger())
+		return nil, fmt.Errorf("manifest %s: %w: it ends with ledger %d, and should with ledger %d", manifest.GetName(), formats.ErrDamaged, ledger, folded.GetLedger())
 	}
 	return spans, nil
 }
@@ -77,14 +74,14 @@ func Unfold(folded *wire.ArchivedSpan, object []byte) ([]*wire.ArchivedSpan, err
 func DecodeManifest(object []byte) (*wire.Manifest, error) {
 	end := len(object) - 4
 	if end < manifestHeader || !bytes.HasPrefix(object, []byte(manifestMagic)) || binary.BigEndian.Uint32(object[end:]) != crc32.Checksum(object[:end], castagnoli) {
-		return nil, fmt.Errorf("%w: wrong checksum", ErrDamaged)
+		return nil, fmt.Errorf("%w: wrong checksum", formats.ErrDamaged)
 	}
-	if version := binary.BigEndian.Uint32(object[len(manifestMagic):]); version != manifestVersion {
-		return nil, fmt.Errorf("version %d needs a newer Varve", version)
+	if err := formats.Check("it", binary.BigEndian.Uint32(object[len(manifestMagic):]), manifestVersion); err != nil {
+		return nil, err
 	}
 	var m wire.Manifest
 	if err := m.UnmarshalVT(object[manifestHeader:end]); err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrDamaged, err)
+		return nil, fmt.Errorf("%w: %w", formats.ErrDamaged, err)
 	}
 	return &m, nil
 }

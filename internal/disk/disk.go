@@ -24,12 +24,8 @@ type (
 // Category is what FS wants to be told when a file is opened for writing.
 const Category = vfs.WriteCategoryUnspecified
 
-var (
-	// ErrLocked says that a folder is locked already, by this process or another.
-	ErrLocked = errors.New("the folder is in use")
-	// ErrNewerFormat is wrapped by every error that refuses a stored format for its version.
-	ErrNewerFormat = errors.New("written by a newer Varve: run that version, or a later one")
-)
+// ErrLocked says that a folder is locked already, by this process or another.
+var ErrLocked = errors.New("the folder is in use")
 
 type contextKey struct{}
 

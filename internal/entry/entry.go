@@ -1,7 +1,7 @@
 // Package entry frames the unit of storage. The broker frames an entry once, and
 // the same bytes pass through the cache, the bookies and the store.
 //
-// Integers are big-endian.
+// Integers are big-endian. The first 12 bytes mean the same in every version.
 //
 //	 0  u32  CRC32C of all that follows
 //	 4  u8   version
@@ -25,6 +25,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math"
+
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -34,18 +36,28 @@ const (
 	MaxMeta = math.MaxUint16
 	// MaxSize is the size of the largest entry under any configuration: the ceiling
 	// of the message size limit, and room for all that frames a message.
-	MaxSize = 16<<20 + 128<<10
+	MaxSize = highestMessageLimit + 128<<10
+
+	highestMessageLimit = 16 << 20
 
 	version = 1
 )
 
-// ErrCorrupt is wrapped by every error that says bytes are not a valid entry.
+// ErrCorrupt is wrapped by every error that says bytes are not a valid entry, of this version or a newer one.
 var ErrCorrupt = errors.New("corrupt entry")
 
 var (
 	castagnoli = crc32.MakeTable(crc32.Castagnoli)
 	be         = binary.BigEndian
 )
+
+// CheckMessageLimit returns an error unless an entry has room for a message of any size up to limit.
+func CheckMessageLimit(limit int64) error {
+	if limit < 0 || limit > highestMessageLimit {
+		return fmt.Errorf("messages cannot be limited to %d bytes: give --max-message-size at most 16MiB", limit)
+	}
+	return nil
+}
 
 // Header holds the fields that the framer chooses.
 type Header struct {
@@ -108,7 +120,7 @@ func Next(b []byte) (e Entry, rest []byte, err error) {
 	case be.Uint32(e) != crc32.Checksum(e[4:], castagnoli):
 		return nil, nil, fmt.Errorf("%w: wrong checksum", ErrCorrupt)
 	case e[4] != version || e[5] != 0:
-		return nil, nil, fmt.Errorf("%w: version %d with flags %#x needs a newer Varve", ErrCorrupt, e[4], e[5])
+		return nil, nil, fmt.Errorf("an entry of version %d with flags %#x was %w", e[4], e[5], formats.ErrNewer)
 	case e.Ledger() < 0 || e.ID() < 0 || e.LAC() < -1 || e.LAC() >= e.ID():
 		return nil, nil, fmt.Errorf("%w: ledger %d, entry %d, last add confirmed %d", ErrCorrupt, e.Ledger(), e.ID(), e.LAC())
 	}

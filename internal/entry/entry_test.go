@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/varve/varve/internal/formats"
 )
 
 var sample = Header{Ledger: 7, ID: 3, LAC: 1, Messages: 2, MessagesBefore: 40, BytesBefore: 4096, Time: 1e18}
@@ -49,7 +51,7 @@ func TestNewerVersionIsRefused(t *testing.T) {
 	e[4]++
 	be.PutUint32(e, crc32.Checksum(e[4:], castagnoli))
 	_, err := Parse(e)
-	require.ErrorContains(t, err, "needs a newer Varve")
+	require.ErrorIs(t, err, formats.ErrNewer)
 }
 
 func FuzzNext(f *testing.F) {

@@ -13,6 +13,8 @@ import (
 	"sync"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -28,11 +30,11 @@ var ErrReplaced = errors.New("its cluster has replaced it")
 
 // catalogCopy is a catalog's object in one store.
 type catalogCopy struct {
-	Object
+	objstore.Object
 	cluster  string
 	sequence int64
 	url      string
-	store    Store
+	store    objstore.Store
 	held     []byte
 }
 
@@ -58,7 +60,7 @@ func (f *Finder) copies(ctx context.Context, url, cluster string) ([]catalogCopy
 func newestFirst(a, b catalogCopy) int { return cmp.Compare(b.sequence, a.sequence) }
 
 func (c catalogCopy) fault(err error) error {
-	if errors.Is(err, ErrNotFound) {
+	if errors.Is(err, objstore.ErrNotFound) {
 		err = ErrReplaced
 	}
 	return fmt.Errorf("catalog %s in %s: %w", c.Name, c.url, err)
@@ -93,7 +95,7 @@ func (r *ranges) Read(p []byte) (n int, err error) {
 		if length == 0 {
 			return 0, io.EOF
 		}
-		if r.rest, err = r.from.store.Read(r.ctx, r.from.Name, r.offset, length); err != nil {
+		if r.rest, err = objstore.ReadRange(r.ctx, r.from.store, r.from.Name, r.offset, length); err != nil {
 			return 0, err
 		}
 		r.offset += length
@@ -133,7 +135,7 @@ func hash(name string) uint64 { return maphash.String(seed, name) }
 
 func (f *Finder) load(ctx context.Context, from catalogCopy) (_ *Catalog, err error) {
 	if 0 < from.Size && from.Size <= heldCatalog {
-		if from.held, err = from.store.Read(ctx, from.Name, 0, from.Size); err != nil {
+		if from.held, err = objstore.ReadRange(ctx, from.store, from.Name, 0, from.Size); err != nil {
 			return nil, from.fault(err)
 		}
 	}
@@ -215,7 +217,7 @@ func (c *Catalog) Topic(ctx context.Context, name string) (Topic, error) {
 			return t, err
 		}
 		if err := CheckTopic(t.CatalogTopic); err != nil {
-			return Topic{}, c.copy.fault(fmt.Errorf("%w: %w", archive.ErrDamaged, err))
+			return Topic{}, c.copy.fault(fmt.Errorf("%w: %w", formats.ErrDamaged, err))
 		}
 		if a := t.GetRecord().GetAttachment(); a != nil {
 			err = noSource("topic %s of cluster %s is only attached to it: use topic %s of cluster %s, in %s",
@@ -230,10 +232,10 @@ func (c *Catalog) Topic(ctx context.Context, name string) (Topic, error) {
 var ErrNoTopic = errors.New("is not in the catalog")
 
 // Store returns one of the cluster's stores. The Finder closes it.
-func (c *Catalog) Store(ctx context.Context, name string) (Store, error) {
+func (c *Catalog) Store(ctx context.Context, name string) (objstore.Store, error) {
 	rec := c.Stores[name]
 	if rec == nil {
-		return nil, c.copy.fault(fmt.Errorf("%w: it refers to a store %.80q and does not list it", archive.ErrDamaged, name))
+		return nil, c.copy.fault(fmt.Errorf("%w: it refers to a store %.80q and does not list it", formats.ErrDamaged, name))
 	}
 	return c.finder.open(ctx, rec.GetUrl())
 }

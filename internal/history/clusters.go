@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
 )
@@ -114,7 +114,7 @@ func (f *Finder) describe(ctx context.Context, url, id string) (Cluster, error) 
 		if err == nil {
 			return Cluster{ID: id, Header: r.Header}, nil
 		}
-		if !errors.Is(err, archive.ErrDamaged) {
+		if !errors.Is(err, formats.ErrDamaged) {
 			return Cluster{}, err
 		}
 	}

@@ -9,7 +9,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -81,7 +82,7 @@ func (s *Survey) unfoldAll(ctx context.Context, spans []*wire.ArchivedSpan) ([]u
 			all[i].spans = spans[i : i+1]
 		} else if all[i].damage = s.check(ctx, a.GetSpan().GetSegment()); all[i].damage == nil {
 			group.Go(func() (err error) {
-				if all[i].spans, err = s.catalog.Unfold(ctx, a); errors.Is(err, archive.ErrDamaged) || errors.Is(err, ErrNotFound) {
+				if all[i].spans, err = s.catalog.Unfold(ctx, a); errors.Is(err, formats.ErrDamaged) || errors.Is(err, objstore.ErrNotFound) {
 					all[i].damage, err = err, nil
 				}
 				return err
@@ -97,7 +98,7 @@ func (s *Survey) check(ctx context.Context, o *wire.SpanRecord_Object) error {
 	if folder := (place{o.GetStore(), folderOf(o.GetName())}); !s.listed[folder] {
 		cause, down := s.catalog.down.Load(folder.store)
 		if !down {
-			if err := s.list(ctx, folder, func(Object) {}); err != nil {
+			if err := s.list(ctx, folder, func(objstore.Object) {}); err != nil {
 				cause, down = err, true
 				s.catalog.down.Store(folder.store, err)
 			}

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
 )
@@ -12,11 +12,11 @@ import (
 // checkHeader holds a header to the folder that it was found in. The ids in it say under which prefixes an heir may delete.
 func checkHeader(h *wire.CatalogHeader, cluster string) error {
 	if h.GetCluster() != cluster {
-		return fmt.Errorf("%w: it is that of cluster %.80q", archive.ErrDamaged, h.GetCluster())
+		return fmt.Errorf("%w: it is that of cluster %.80q", formats.ErrDamaged, h.GetCluster())
 	}
 	for _, id := range append([]string{cmp.Or(h.GetTakingOver(), cluster)}, h.GetAdopted()...) {
 		if err := names.CheckID("cluster id", id); err != nil {
-			return fmt.Errorf("%w: %w", archive.ErrDamaged, err)
+			return fmt.Errorf("%w: %w", formats.ErrDamaged, err)
 		}
 	}
 	return nil

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -142,7 +142,7 @@ func (s *search) improve(ctx context.Context, copies []catalogCopy) error {
 			s.best = c
 			s.relocate(c)
 			return nil
-		case errors.Is(err, ErrReplaced), from.url == s.url && !errors.Is(err, archive.ErrDamaged):
+		case errors.Is(err, ErrReplaced), errors.Is(err, formats.ErrNewer), from.url == s.url && !errors.Is(err, formats.ErrDamaged):
 			return err
 		}
 		s.unread = append(s.unread, unreadCopy{from.sequence, err})

@@ -12,6 +12,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -35,7 +37,7 @@ func EndOf(a *wire.ArchivedSpan) *wire.TrimRecord {
 // CheckFollows returns an error unless a span begins at an end.
 func CheckFollows(end *wire.TrimRecord, a *wire.ArchivedSpan) error {
 	if s := a.GetSpan(); a.GetLedger() <= end.GetLedger() || s.GetMessagesBefore() != end.GetMessages() || s.GetBytesBefore() != end.GetBytes() {
-		return fmt.Errorf("%w: ledger %d does not follow from ledger %d", archive.ErrDamaged, a.GetLedger(), end.GetLedger())
+		return fmt.Errorf("%w: ledger %d does not follow from ledger %d", formats.ErrDamaged, a.GetLedger(), end.GetLedger())
 	}
 	return nil
 }
@@ -44,13 +46,13 @@ func CheckFollows(end *wire.TrimRecord, a *wire.ArchivedSpan) error {
 func (c *Catalog) Unfold(ctx context.Context, folded *wire.ArchivedSpan) ([]*wire.ArchivedSpan, error) {
 	manifest := folded.GetSpan().GetSegment()
 	if manifest.GetSize() < 1 || manifest.GetSize() > archive.MaxManifest {
-		return nil, fmt.Errorf("manifest %s: %w: it cannot have %d bytes", manifest.GetName(), archive.ErrDamaged, manifest.GetSize())
+		return nil, fmt.Errorf("manifest %s: %w: it cannot have %d bytes", manifest.GetName(), formats.ErrDamaged, manifest.GetSize())
 	}
 	store, err := c.Store(ctx, manifest.GetStore())
 	if err != nil {
 		return nil, err
 	}
-	object, err := store.Read(ctx, manifest.GetName(), 0, manifest.GetSize())
+	object, err := objstore.ReadRange(ctx, store, manifest.GetName(), 0, manifest.GetSize())
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +79,7 @@ func (c *Catalog) Survey(topic *wire.CatalogTopic, p *wire.ArchivedPartition) *S
 	return &Survey{catalog: c, topic: topic, partition: p, listed: map[place]bool{}, sizes: map[uint64]int64{}}
 }
 
-func (s *Survey) list(ctx context.Context, folder place, each func(Object)) error {
+func (s *Survey) list(ctx context.Context, folder place, each func(objstore.Object)) error {
 	store, err := s.catalog.Store(ctx, folder.store)
 	if err != nil {
 		return err
@@ -137,8 +139,10 @@ func (s *Survey) Tail(ctx context.Context) (Tail, error) {
 func (s *Survey) listNewer(ctx context.Context) ([]*newer, error) {
 	c, end, found := s.catalog, End(s.partition).GetLedger(), map[int64]*newer{}
 	for _, store := range slices.Sorted(maps.Keys(c.written)) {
-		folder := c.finder.home.SegmentFolder(c.Header.GetCluster(), s.topic.GetName(), s.topic.GetRecord().GetUid(), int(s.partition.GetPartition()))
-		err := s.list(ctx, place{store, folder}, func(o Object) {
+		folder := folderOf(objstore.SegmentInfo{
+			Cluster: c.Header.GetCluster(), Topic: s.topic.GetName(), TopicUID: s.topic.GetRecord().GetUid(), Partition: int(s.partition.GetPartition()),
+		}.ObjectName())
+		err := s.list(ctx, place{store, folder}, func(o objstore.Object) {
 			m := segmentName.FindStringSubmatch(o.Name)
 			if m == nil || c.doomed[hash(o.Name)] {
 				return
@@ -167,18 +171,39 @@ func (s *Survey) readFooter(ctx context.Context, n *newer) error {
 		if err != nil {
 			return err
 		}
-		span, previous, err := store.Footer(ctx, Object{o.GetName(), o.GetSize()}, s.topic.GetRecord().GetUid(), n.ledger)
+		span, previous, err := spanOf(ctx, objstore.Segment{Store: store, Object: o.GetName(), Size: o.GetSize(), TopicUID: s.topic.GetRecord().GetUid(), Ledger: n.ledger})
 		switch {
 		case err == nil:
 			n.span, n.previous, span.Segment = span, previous, o
 			return nil
-		case errors.Is(err, archive.ErrDamaged):
+		case errors.Is(err, formats.ErrDamaged):
 			n.damage = err
-		case !errors.Is(err, ErrNotFound): // which is an attempt that its cluster has given up
+		case !errors.Is(err, objstore.ErrNotFound): // which is an attempt that its cluster has given up
 			return err
 		}
 	}
 	return nil
+}
+
+// spanOf returns what a segment's footer says, and the ledger before it.
+func spanOf(ctx context.Context, seg objstore.Segment) (span *wire.SpanRecord, previous int64, err error) {
+	if seg.Size == 0 {
+		return nil, 0, fmt.Errorf("segment %s: %w: it is empty", seg.Object, formats.ErrDamaged)
+	}
+	f, err := objstore.Summarize(ctx, seg)
+	if err != nil {
+		return nil, 0, err
+	}
+	var origins *wire.Origins
+	if f.Origins != "" {
+		if origins = (&wire.Origins{}); origins.UnmarshalVT([]byte(f.Origins)) != nil {
+			return nil, 0, fmt.Errorf("segment %s: %w: its origins are garbled", seg.Object, formats.ErrDamaged)
+		}
+	}
+	return &wire.SpanRecord{
+		MessagesBefore: f.MessagesBefore, BytesBefore: f.BytesBefore,
+		Entries: f.Entries, Messages: f.Messages, Bytes: f.Bytes, FirstTime: f.FirstTime, LastTime: f.LastTime, Origins: origins,
+	}, f.PreviousLedger, nil
 }
 
 func chain(end *wire.TrimRecord, ledgers []*newer) (tail Tail) {

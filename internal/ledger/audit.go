@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // auditParallelism is how many ledgers an audit looks into at a time.
@@ -95,22 +95,24 @@ func (c *Client) examineAll(ctx context.Context, stalled *stalls, report func(Le
 		return err
 	}
 	var (
-		mu       sync.Mutex
-		examined errgroup.Group
-		known    = map[int64]knownFinding{}
-		everyone = slices.Sorted(maps.Keys(c.leases.View().Records))
+		mu         sync.Mutex
+		examined   errgroup.Group
+		known      = map[int64]knownFinding{}
+		unreadable error // a damaged record fails the audit, but only after all others have been seen to
+		everyone   = slices.Sorted(maps.Keys(c.leases.View().Records))
 	)
 	examined.SetLimit(auditParallelism)
 	for stored, err := range c.meta.Scan(ctx, wire.LedgerPrefix, "") {
-		var l Ledger
-		if err == nil {
-			l, err = decodeStored(stored)
-		}
 		if err != nil {
 			// What it has found is kept, so that audits which are cut short get further each time.
 			_ = examined.Wait()
 			maps.Copy(c.findings.known, known)
 			return err
+		}
+		l, err := decodeStored(stored)
+		if err != nil {
+			unreadable = cmp.Or(unreadable, err)
+			continue
 		}
 		examined.Go(func() error {
 			finding, keep := knownFinding{}, false
@@ -130,12 +132,12 @@ func (c *Client) examineAll(ctx context.Context, stalled *stalls, report func(Le
 	}
 	_ = examined.Wait()
 	c.findings.known = known
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), unreadable)
 }
 
 // bookieStarts returns the revision at which each bookie last started.
-func (c *Client) bookieStarts(ctx context.Context) (map[string]metastore.Revision, error) {
-	starts := map[string]metastore.Revision{}
+func (c *Client) bookieStarts(ctx context.Context) (map[string]etcd.Revision, error) {
+	starts := map[string]etcd.Revision{}
 	for stored, err := range c.meta.Scan(ctx, wire.BookiePrefix, "") {
 		if err != nil {
 			return nil, err
@@ -146,7 +148,7 @@ func (c *Client) bookieStarts(ctx context.Context) (map[string]metastore.Revisio
 }
 
 // examineOpen judges by the record alone: an inventory cannot tell a missed entry from one in flight.
-func (c *Client) examineOpen(l Ledger, startedAt map[string]metastore.Revision) Finding {
+func (c *Client) examineOpen(l Ledger, startedAt map[string]etcd.Revision) Finding {
 	var f Finding
 	if l.State == wire.LedgerRecord_STATE_IN_RECOVERY {
 		f.Obstacle = "its recovery is waiting for bookies"
@@ -182,8 +184,10 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string,
 		keep = p.silent == nil && !known.Repairable && !slices.ContainsFunc(members, func(b string) bool { return c.seemsWell(b) && !p.writable[b] }) &&
 			c.premises(l, slices.Concat(members, everyone)) == otherwise
 	}
-	if known.Obstacle != "" && c.dispensable(ctx, l) {
-		return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
+	if known.Obstacle != "" {
+		if _, ok := c.dispensable(ctx, l); ok {
+			return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
+		}
 	}
 	return known, keep
 }
@@ -209,7 +213,7 @@ type bookieState struct {
 	leaving, ailing, writable bool
 }
 
-func decodeStored(stored metastore.Record) (Ledger, error) {
+func decodeStored(stored etcd.Record) (Ledger, error) {
 	id, err := wire.LastNumber(stored.Key)
 	if err != nil {
 		return Ledger{}, err

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,9 +12,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -32,8 +33,8 @@ const (
 // Neither the election nor the claims matter for safety, which rests on each repair's compare-and-swap.
 type Repairs struct {
 	client  *Client
-	lease   func() metastore.LeaseID
-	tasks   *metastore.Mirror[*wire.RepairTask]
+	lease   func() etcd.LeaseID
+	tasks   *etcd.Mirror[*wire.RepairTask]
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	// short is how many ledgers the last audit found short of copies, or nil if this broker did not make it.
@@ -49,8 +50,8 @@ func (r *Repairs) UnderReplicated() (ledgers int64, known bool) {
 }
 
 // StartRepairs takes part in repairs until Stop. Lease returns the broker's current lease.
-func (c *Client) StartRepairs(ctx context.Context, lease func() metastore.LeaseID) (*Repairs, error) {
-	tasks, err := metastore.NewMirror[*wire.RepairTask](ctx, c.meta, wire.RepairPrefix)
+func (c *Client) StartRepairs(ctx context.Context, lease func() etcd.LeaseID) (*Repairs, error) {
+	tasks, err := etcd.NewMirror[*wire.RepairTask](ctx, c.meta, wire.RepairPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func (r *Repairs) audit(ctx context.Context) {
 		}
 		bookies := r.client.bookieStates()
 		outcome, err := r.fileTasks(ctx)
-		if err != nil && ctx.Err() == nil && !errors.Is(err, metastore.ErrUnavailable) {
+		if err != nil && ctx.Err() == nil && !errors.Is(err, etcd.ErrUnavailable) {
 			r.client.log.Warn("the audit of ledgers failed", "cause", err)
 		}
 		if outcome.more {
@@ -103,8 +104,8 @@ func (c *Client) bookieStates() uint64 {
 func (r *Repairs) elected(ctx context.Context) bool {
 	meta := r.client.meta
 	stored, err := meta.Get(ctx, wire.AuditorKey, &wire.AuditorRecord{})
-	if errors.Is(err, metastore.ErrNotFound) {
-		_, err = meta.Commit(ctx, metastore.Txn{}.If(wire.AuditorKey, metastore.Absent).PutLeased(wire.AuditorKey, &wire.AuditorRecord{}, r.lease()))
+	if errors.Is(err, etcd.ErrNotFound) {
+		_, err = meta.Commit(ctx, etcd.Txn{}.If(wire.AuditorKey, etcd.Absent).PutLeased(wire.AuditorKey, &wire.AuditorRecord{}, r.lease()))
 		return err == nil
 	}
 	return err == nil && stored.Lease == r.lease()
@@ -135,10 +136,12 @@ func (r *Repairs) fileTasks(ctx context.Context) (auditOutcome, error) {
 	if err == nil {
 		r.short.Store(&short)
 	}
-	for i := 0; err == nil && i < len(wanted); i++ {
-		_, err = r.client.meta.Commit(ctx, metastore.Txn{}.If(wanted[i], metastore.Absent).Put(wanted[i], &wire.RepairTask{}))
-		if errors.Is(err, metastore.ErrConflict) {
-			err = nil
+	// An audit that has failed, as at a damaged record, is still right about what it has found.
+	for _, key := range wanted {
+		_, unfiled := r.client.meta.Commit(ctx, etcd.Txn{}.If(key, etcd.Absent).Put(key, &wire.RepairTask{}))
+		if unfiled != nil && !errors.Is(unfiled, etcd.ErrConflict) {
+			err = cmp.Or(err, unfiled)
+			break
 		}
 	}
 	return auditOutcome{worked: worked, sound: sound, more: more}, err
@@ -161,21 +164,21 @@ func (r *Repairs) work(ctx context.Context) {
 	}
 }
 
-func (r *Repairs) take(ctx context.Context, key string, filedAt metastore.Revision) {
+func (r *Repairs) take(ctx context.Context, key string, filedAt etcd.Revision) {
 	c := r.client
-	claimedAt, err := c.meta.Commit(ctx, metastore.Txn{}.If(key, filedAt).PutLeased(key, &wire.RepairTask{Claimed: true}, r.lease()))
-	if errors.Is(err, metastore.ErrConflict) {
+	claimedAt, err := c.meta.Commit(ctx, etcd.Txn{}.If(key, filedAt).PutLeased(key, &wire.RepairTask{Claimed: true}, r.lease()))
+	if errors.Is(err, etcd.ErrConflict) {
 		return
 	}
-	release := metastore.Txn{}.If(key, claimedAt).Delete(key)
+	release := etcd.Txn{}.If(key, claimedAt).Delete(key)
 	if err != nil { // the claim may have got through, and would then block the task for as long as the lease lives
-		release = metastore.Txn{}.Delete(key)
+		release = etcd.Txn{}.Delete(key)
 	} else if err = r.repair(ctx, key); err != nil && ctx.Err() == nil {
 		c.log.Warn("a repair failed, and will be tried again", "task", key, "cause", err)
 	}
 	finish := func(pause time.Duration) {
 		for nap.For(ctx, pause) == nil {
-			if _, err := c.meta.Commit(ctx, release); err == nil || errors.Is(err, metastore.ErrConflict) {
+			if _, err := c.meta.Commit(ctx, release); err == nil || errors.Is(err, etcd.ErrConflict) {
 				return
 			}
 			pause = minAuditPause
@@ -193,7 +196,7 @@ func (r *Repairs) repair(ctx context.Context, key string) error {
 	if err == nil {
 		err = r.client.Repair(ctx, id)
 	}
-	if errors.Is(err, ErrGone) || errors.Is(err, metastore.ErrConflict) { // deleted or repaired meanwhile
+	if errors.Is(err, ErrGone) || errors.Is(err, etcd.ErrConflict) { // deleted or repaired meanwhile
 		return nil
 	}
 	return err

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // ErrNoBookie says that no bookie has the id.
@@ -40,14 +40,14 @@ func (c *Client) Bookies(ctx context.Context) ([]Bookie, error) {
 
 // SetDraining starts or calls off the moving of a bookie's data to the others.
 func (c *Client) SetDraining(ctx context.Context, bookie string, draining bool) error {
-	if _, err := c.meta.Get(ctx, wire.BookiePrefix+bookie, &wire.BookieRecord{}); errors.Is(err, metastore.ErrNotFound) {
+	if _, err := c.meta.Get(ctx, wire.BookiePrefix+bookie, &wire.BookieRecord{}); errors.Is(err, etcd.ErrNotFound) {
 		return ErrNoBookie
 	} else if err != nil {
 		return err
 	}
-	txn := metastore.Txn{}.Delete(wire.DrainPrefix + bookie)
+	txn := etcd.Txn{}.Delete(wire.DrainPrefix + bookie)
 	if draining {
-		txn = metastore.Txn{}.Put(wire.DrainPrefix+bookie, &wire.DrainRecord{})
+		txn = etcd.Txn{}.Put(wire.DrainPrefix+bookie, &wire.DrainRecord{})
 	}
 	if _, err := c.meta.Commit(ctx, txn); err != nil {
 		return err
@@ -85,9 +85,9 @@ func (c *Client) Remaining(ctx context.Context, bookie string, limit int) (ledge
 
 // Forget takes a bookie that holds nothing off the list, unless it is running. It reports whether it did.
 func (c *Client) Forget(ctx context.Context, bookie string) (bool, error) {
-	_, err := c.meta.Commit(ctx, metastore.Txn{}.If(wire.BookieLeasePrefix+bookie, metastore.Absent).
+	_, err := c.meta.Commit(ctx, etcd.Txn{}.If(wire.BookieLeasePrefix+bookie, etcd.Absent).
 		Delete(wire.BookiePrefix+bookie).Delete(wire.DrainPrefix+bookie))
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		return false, nil
 	}
 	return err == nil, err

@@ -15,10 +15,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // concurrentRecoveries bounds the memory of recovery, which may wait for no other work.
@@ -35,11 +35,11 @@ var (
 
 // Client is a process's access to ledgers. It keeps a link to each running bookie.
 type Client struct {
-	meta       *metastore.Store
+	meta       *etcd.Store
 	peering    rpc.Peering
 	log        *slog.Logger
-	leases     *metastore.Mirror[*wire.BookieLease]
-	drains     *metastore.Mirror[*wire.DrainRecord]
+	leases     *etcd.Mirror[*wire.BookieLease]
+	drains     *etcd.Mirror[*wire.DrainRecord]
 	recoveries *semaphore.Weighted
 	counter    counter
 	// etcdAway is set from when a writer finds etcd silent until it answers again.
@@ -47,7 +47,7 @@ type Client struct {
 
 	roster      roster
 	repairDelay time.Duration
-	dispensable func(context.Context, Ledger) bool
+	dispensable func(context.Context, Ledger) (guard etcd.Txn, ok bool)
 	findings    findings
 	repairPace  *rate.Limiter
 	repaired    atomic.Int64
@@ -62,12 +62,12 @@ type Client struct {
 
 // Config describes a client. All fields are required.
 type Config struct {
-	Meta    *metastore.Store
+	Meta    *etcd.Store
 	Peering rpc.Peering
 	// RepairDelay is how long a bookie may be away before it counts as lost.
 	RepairDelay time.Duration
-	// Dispensable reports whether a closed ledger is safe elsewhere, so that repair may delete it where it cannot copy it.
-	Dispensable func(context.Context, Ledger) bool
+	// Dispensable reports whether a closed ledger is safe elsewhere, so that repair may delete it where it cannot copy it, under guard.
+	Dispensable func(context.Context, Ledger) (guard etcd.Txn, ok bool)
 	Logger      *slog.Logger
 }
 
@@ -81,10 +81,10 @@ func NewClient(ctx context.Context, cfg Config) (*Client, error) {
 		recoveries: semaphore.NewWeighted(concurrentRecoveries), counter: counter{turn: semaphore.NewWeighted(1)},
 	}
 	var err error
-	if c.leases, err = metastore.NewMirror[*wire.BookieLease](ctx, meta, wire.BookieLeasePrefix); err != nil {
+	if c.leases, err = etcd.NewMirror[*wire.BookieLease](ctx, meta, wire.BookieLeasePrefix); err != nil {
 		return nil, err
 	}
-	if c.drains, err = metastore.NewMirror[*wire.DrainRecord](ctx, meta, wire.DrainPrefix); err != nil {
+	if c.drains, err = etcd.NewMirror[*wire.DrainRecord](ctx, meta, wire.DrainPrefix); err != nil {
 		c.leases.Close()
 		return nil, err
 	}

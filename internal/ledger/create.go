@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // Spec describes a ledger to create.
@@ -18,9 +18,9 @@ type Spec struct {
 	Owner  Owner
 	Quorum quorum.Quorum
 	// Guard holds the conditions under which the caller owns the partition. Each of the writer's changes to etcd is made under them.
-	Guard metastore.Txn
+	Guard etcd.Txn
 	// Also, if set, adds the caller's own records of the new ledger to the transaction that creates it.
-	Also func(txn metastore.Txn, id int64) metastore.Txn
+	Also func(txn etcd.Txn, id int64) etcd.Txn
 	// OnProgress is called, with no lock held, after the writer's Confirmed has changed. Calls may overlap.
 	OnProgress func()
 	// Bookkeeping says that its entries hold no messages. Bookies take those when they are full, since deleting data needs them.
@@ -38,7 +38,7 @@ type counter struct {
 
 	// The rest is guarded by turn. Last and revision are the counter as this process last saw it.
 	last     int64
-	revision metastore.Revision
+	revision etcd.Revision
 	// The spare ids that end with last are set aside for the tickets up to reservedFor.
 	spare, reservedFor int64
 }
@@ -84,12 +84,12 @@ func (c *Client) createAndReserve(ctx context.Context, l Ledger, spec Spec) (*Wr
 			n.last, n.revision = last, w.created
 			n.spare, n.reservedFor = spare, reservedFor
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return w, err
 		}
 		var counter wire.LedgerCounter
 		stored, err := c.meta.Get(ctx, wire.LedgerCounterKey, &counter)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return nil, err
 		}
 		if stored.Revision == n.revision { // so it was the guard that failed
@@ -100,7 +100,7 @@ func (c *Client) createAndReserve(ctx context.Context, l Ledger, spec Spec) (*Wr
 }
 
 // create writes a new ledger's records together with txn. ErrConflict says that they were not written.
-func (c *Client) create(ctx context.Context, txn metastore.Txn, l Ledger, spec Spec) (*Writer, error) {
+func (c *Client) create(ctx context.Context, txn etcd.Txn, l Ledger, spec Spec) (*Writer, error) {
 	if spec.Also != nil {
 		txn = spec.Also(txn, l.ID)
 	}
@@ -108,7 +108,7 @@ func (c *Client) create(ctx context.Context, txn metastore.Txn, l Ledger, spec S
 	if err == nil {
 		return newWriter(c, created, spec), nil
 	}
-	if !errors.Is(err, metastore.ErrConflict) {
+	if !errors.Is(err, etcd.ErrConflict) {
 		return nil, err
 	}
 	found, readErr := c.Get(ctx, l.ID)

@@ -13,12 +13,13 @@ import (
 
 	"github.com/varve/varve/bookie"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/nettest"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 )
 
 var (
@@ -29,7 +30,7 @@ var (
 // fixture is a real etcd, real bookies behind proxies, and a client.
 type fixture struct {
 	*testing.T
-	meta      *metastore.Store
+	meta      *etcd.Store
 	etcdAddr  string
 	log       *slog.Logger
 	client    *Client
@@ -53,7 +54,7 @@ func newFixture(t *testing.T, bookies int, repairDelay time.Duration) *fixture {
 	t.Cleanup(member.Close)
 	f.meta, f.etcdAddr = member.Connect(), member.Addr()
 	t.Cleanup(func() { require.NoError(t, f.meta.Close()) })
-	_, err = f.meta.Commit(t.Context(), metastore.Txn{}.Put(wire.ClusterKey, &wire.ClusterRecord{Id: "test", Secret: secret}))
+	_, err = f.meta.Commit(t.Context(), etcd.Txn{}.Put(wire.ClusterKey, &wire.ClusterRecord{Id: "test", Secret: secret}))
 	require.NoError(t, err)
 	f.client = f.newClient(repairDelay)
 	for range bookies {
@@ -66,8 +67,8 @@ func (f *fixture) newClient(repairDelay time.Duration) *Client {
 	return f.newClientOf(f.meta, repairDelay)
 }
 
-func (f *fixture) newClientOf(meta *metastore.Store, repairDelay time.Duration) *Client {
-	never := func(context.Context, Ledger) bool { return false }
+func (f *fixture) newClientOf(meta *etcd.Store, repairDelay time.Duration) *Client {
+	never := func(context.Context, Ledger) (etcd.Txn, bool) { return etcd.Txn{}, false }
 	c, err := NewClient(f.Context(), Config{Meta: meta, Peering: rpc.Peering{Secret: secret}, RepairDelay: repairDelay, Dispensable: never, Logger: f.log})
 	require.NoError(f, err)
 	f.Cleanup(c.Close)
@@ -84,7 +85,7 @@ func (f *fixture) start(dir string) string {
 	require.NoError(f, err)
 	proxy := nettest.NewProxy(f, l.Addr().String())
 	b, err := bookie.Start(f.Context(), bookie.Config{
-		Dir: dir, Listener: l, Advertise: proxy.Addr(), Meta: f.meta, ClusterID: "test", Memory: 16 << 20, Lease: time.Minute, Logger: f.log,
+		Dir: dir, Listener: l, Advertise: proxy.Addr(), Meta: (*metastore.Store)(f.meta), Memory: 16 << 20, Lease: time.Minute, Logger: f.log,
 		DiskLimit: f.diskLimit,
 	})
 	require.NoError(f, err)
@@ -146,7 +147,7 @@ func (w *testWriter) write(n int) {
 }
 
 func (w *testWriter) close() Ledger {
-	_, err := w.Close(w.f.Context(), metastore.Txn{})
+	_, err := w.Close(w.f.Context(), etcd.Txn{})
 	require.NoError(w.f, err)
 	return w.f.get(w.ID())
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // MaxEntries is the most entries in a ledger.
@@ -23,7 +23,7 @@ type Ledger struct {
 	Fragments quorum.Fragments
 	// Last is the last entry of a closed ledger, or -1 if it is empty.
 	Last     int64
-	Revision metastore.Revision
+	Revision etcd.Revision
 
 	incoming []string
 	barred   []string
@@ -56,7 +56,7 @@ func seated(fragments ...quorum.Fragment) []string {
 func (c *Client) Get(ctx context.Context, id int64) (Ledger, error) {
 	var rec wire.LedgerRecord
 	stored, err := c.meta.Get(ctx, wire.LedgerKey(id), &rec)
-	if errors.Is(err, metastore.ErrNotFound) {
+	if errors.Is(err, etcd.ErrNotFound) {
 		return Ledger{}, fmt.Errorf("ledger %d: %w", id, ErrGone)
 	}
 	if err != nil {
@@ -66,10 +66,10 @@ func (c *Client) Get(ctx context.Context, id int64) (Ledger, error) {
 }
 
 // Delete adds to a transaction the deletion of a closed ledger. Bookies then collect its entries.
-func Delete(txn metastore.Txn, id int64) metastore.Txn { return txn.Delete(wire.LedgerKey(id)) }
+func Delete(txn etcd.Txn, id int64) etcd.Txn { return txn.Delete(wire.LedgerKey(id)) }
 
 // save writes l over the revision that it was read at, together with txn, and returns it with its new revision.
-func (c *Client) save(ctx context.Context, txn metastore.Txn, l Ledger) (Ledger, error) {
+func (c *Client) save(ctx context.Context, txn etcd.Txn, l Ledger) (Ledger, error) {
 	key := wire.LedgerKey(l.ID)
 	var err error
 	l.Revision, err = c.meta.Commit(ctx, txn.If(key, l.Revision).Put(key, l.encode()))
@@ -88,7 +88,7 @@ func (l Ledger) encode() *wire.LedgerRecord {
 	return rec
 }
 
-func decode(id int64, at metastore.Revision, rec *wire.LedgerRecord) (Ledger, error) {
+func decode(id int64, at etcd.Revision, rec *wire.LedgerRecord) (Ledger, error) {
 	l := Ledger{
 		ID: id, Owner: Owner{TopicUID: rec.GetTopicUid(), Partition: int(rec.GetPartition())}, State: rec.GetState(),
 		Quorum: quorum.Quorum{E: int(rec.GetEnsembleSize()), W: int(rec.GetWriteQuorum()), A: int(rec.GetAckQuorum())},

@@ -8,9 +8,9 @@ import (
 	"time"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -26,18 +26,18 @@ const (
 // entry that the writer may have acknowledged. A closed ledger is returned as it is.
 // If too few bookies give a definite answer, the error wraps ErrUnavailable and says
 // what is missing; nothing is lost, and the call can be repeated.
-func (c *Client) Recover(ctx context.Context, id int64, guard metastore.Txn) (Ledger, error) {
+func (c *Client) Recover(ctx context.Context, id int64, guard etcd.Txn) (Ledger, error) {
 	l, _, err := c.recover(ctx, id, guard, false)
 	return l, err
 }
 
 // RecoverAcceptingLoss is Recover, but where that would have to wait it closes the
 // ledger with what can be found, and says what it could not make sure of.
-func (c *Client) RecoverAcceptingLoss(ctx context.Context, id int64, guard metastore.Txn) (l Ledger, doubt string, err error) {
+func (c *Client) RecoverAcceptingLoss(ctx context.Context, id int64, guard etcd.Txn) (l Ledger, doubt string, err error) {
 	return c.recover(ctx, id, guard, true)
 }
 
-func (c *Client) recover(ctx context.Context, id int64, guard metastore.Txn, acceptLoss bool) (l Ledger, doubt string, err error) {
+func (c *Client) recover(ctx context.Context, id int64, guard etcd.Txn, acceptLoss bool) (l Ledger, doubt string, err error) {
 	if err := c.recoveries.Acquire(ctx, 1); err != nil {
 		return Ledger{}, "", err
 	}
@@ -49,7 +49,7 @@ func (c *Client) recover(ctx context.Context, id int64, guard metastore.Txn, acc
 		} else if l, doubt, err = c.findEnd(ctx, l, acceptLoss); err != nil {
 			return Ledger{}, "", err
 		}
-		if l, err = c.save(ctx, guard, l); errors.Is(err, metastore.ErrConflict) {
+		if l, err = c.save(ctx, guard, l); errors.Is(err, etcd.ErrConflict) {
 			if l, err = c.Get(ctx, id); err == nil && l.Revision == before { // the ledger is unchanged, so it was the guard that failed
 				err = ErrFenced
 			}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
-	"github.com/varve/varve/metastore"
 )
 
 func TestRecoveryKeepsWhatABusyWriterAcknowledged(t *testing.T) {
@@ -17,7 +17,7 @@ func TestRecoveryKeepsWhatABusyWriterAcknowledged(t *testing.T) {
 		w := f.create(q)
 		w.write(10)
 		w.send(2000)
-		l, err := successor.Recover(t.Context(), w.ID(), metastore.Txn{})
+		l, err := successor.Recover(t.Context(), w.ID(), etcd.Txn{})
 		require.NoError(t, err)
 		w.send(1)
 		require.ErrorIs(t, w.outcome(), ErrFenced)
@@ -31,7 +31,7 @@ func TestRestartedBookiesDoNotReadmitARecoveredLedger(t *testing.T) {
 	f := newFixture(t, 3, time.Hour)
 	w := f.create(q332)
 	w.write(3)
-	l, err := f.client.Recover(t.Context(), w.ID(), metastore.Txn{})
+	l, err := f.client.Recover(t.Context(), w.ID(), etcd.Txn{})
 	require.NoError(t, err)
 	for _, b := range l.Bookies() {
 		f.stop(b)
@@ -53,13 +53,13 @@ func TestRecoveryWaitsForDefiniteAnswers(t *testing.T) {
 	f.stop(members[2])
 	f.restart(members[0])
 
-	_, err := f.client.Recover(t.Context(), w.ID(), metastore.Txn{})
+	_, err := f.client.Recover(t.Context(), w.ID(), etcd.Txn{})
 	require.ErrorIs(t, err, ErrUnavailable)
 	require.ErrorContains(t, err, "fewer than 2 bookies of a write set could be fenced")
 	require.ErrorContains(t, err, members[1])
 
 	f.restart(members[1])
-	_, err = f.client.Recover(t.Context(), w.ID(), metastore.Txn{})
+	_, err = f.client.Recover(t.Context(), w.ID(), etcd.Txn{})
 	require.NoError(t, err)
 	f.stop(members[1])
 	f.requireEntries(w.ID(), 4) // the last one was rewritten to the bookie that had missed it
@@ -67,7 +67,7 @@ func TestRecoveryWaitsForDefiniteAnswers(t *testing.T) {
 
 func TestRecoveryOfAnEmptyLedger(t *testing.T) {
 	f := newFixture(t, 3, time.Hour)
-	l, err := f.client.Recover(t.Context(), f.create(q332).ID(), metastore.Txn{})
+	l, err := f.client.Recover(t.Context(), f.create(q332).ID(), etcd.Txn{})
 	require.NoError(t, err)
 	require.True(t, l.Closed())
 	require.EqualValues(t, -1, l.Last)

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -28,10 +28,12 @@ func (c *Client) Repair(ctx context.Context, id int64) error {
 		return err
 	}
 	p := c.newPlan(ctx, l)
-	if obstacle := c.reseat(p); obstacle != "" && c.dispensable(ctx, l) {
-		c.log.Info("taking an offloaded ledger off the bookies early", "ledger", id, "because", obstacle)
-		_, err := c.meta.Commit(ctx, Delete(metastore.Txn{}, id))
-		return err
+	if obstacle := c.reseat(p); obstacle != "" {
+		if guard, ok := c.dispensable(ctx, l); ok {
+			c.log.Info("taking an offloaded ledger off the bookies early", "ledger", id, "because", obstacle)
+			_, err := c.meta.Commit(ctx, Delete(guard, id))
+			return err
+		}
 	}
 	return c.carryOut(ctx, p, nil)
 }
@@ -98,7 +100,7 @@ func errStillRuns(silence error) error {
 func (c *Client) carryOut(ctx context.Context, p *plan, fill Filler) (err error) {
 	if newcomers := p.newcomers(); len(newcomers) > 0 {
 		p.ledger.incoming = newcomers
-		if p.ledger, err = c.save(ctx, metastore.Txn{}, p.ledger); err != nil {
+		if p.ledger, err = c.save(ctx, etcd.Txn{}, p.ledger); err != nil {
 			return err
 		}
 		c.takeInventory(ctx, p, newcomers)
@@ -120,7 +122,7 @@ func (c *Client) carryOut(ctx context.Context, p *plan, fill Filler) (err error)
 	}
 	repaired := p.ledger
 	repaired.Fragments, repaired.incoming = p.target, nil
-	_, err = c.save(ctx, metastore.Txn{}, repaired)
+	_, err = c.save(ctx, etcd.Txn{}, repaired)
 	return err
 }
 

@@ -9,9 +9,9 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func TestRestartedBookieGetsOnlyWhatItMissed(t *testing.T) {
@@ -132,11 +132,11 @@ func TestAcceptedLossLeavesAReadableLedger(t *testing.T) {
 	f.stop(ensemble[0])
 	f.stop(ensemble[1])
 	f.start(t.TempDir())
-	_, err := f.client.Recover(t.Context(), w.ID(), metastore.Txn{})
+	_, err := f.client.Recover(t.Context(), w.ID(), etcd.Txn{})
 	require.ErrorContains(t, err, "--accept-loss")
 
 	// The survivor knows that entries up to 5 at least were acknowledged; 0, 3 and 6 were only on the other two.
-	l, doubt, err := f.client.RecoverAcceptingLoss(t.Context(), w.ID(), metastore.Txn{})
+	l, doubt, err := f.client.RecoverAcceptingLoss(t.Context(), w.ID(), etcd.Txn{})
 	require.NoError(t, err)
 	require.Contains(t, doubt, ensemble[0])
 	require.GreaterOrEqual(t, l.Last, int64(5))
@@ -260,7 +260,7 @@ func TestAnAuditForgetsTroubleThatCameAndWent(t *testing.T) {
 	f.client = f.newClient(time.Hour)
 	bookie := l.Bookies()[0]
 	key, lease := wire.BookieLeasePrefix+bookie, f.client.lease(bookie)
-	change := func(txn metastore.Txn, running bool) {
+	change := func(txn etcd.Txn, running bool) {
 		_, err := f.client.meta.Commit(t.Context(), txn)
 		require.NoError(t, err)
 		f.await("the change of lease", func() bool { return f.client.lease(bookie) != nil == running })
@@ -274,9 +274,9 @@ func TestAnAuditForgetsTroubleThatCameAndWent(t *testing.T) {
 		defer f.client.mu.Unlock()
 		return len(f.client.links) == 3
 	})
-	change(metastore.Txn{}.Delete(key), false)
+	change(etcd.Txn{}.Delete(key), false)
 	require.True(t, (<-during).Short)
 	f.bookies[bookie].proxy.Thaw()
-	change(metastore.Txn{}.Put(key, lease), true)
+	change(etcd.Txn{}.Put(key, lease), true)
 	require.Zero(t, f.finding(l.ID))
 }

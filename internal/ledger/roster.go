@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // rollCallEvery is how often each bookie's state is noted, besides when a lease changes.
@@ -37,7 +37,7 @@ func (c *Client) keepRoster() {
 	}
 }
 
-func (c *Client) rollCall(running map[string]metastore.Versioned[*wire.BookieLease]) {
+func (c *Client) rollCall(running map[string]etcd.Versioned[*wire.BookieLease]) {
 	c.roster.mu.Lock()
 	defer c.roster.mu.Unlock()
 	for bookie := range running {

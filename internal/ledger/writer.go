@@ -13,9 +13,9 @@ import (
 	"github.com/gammazero/deque"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -39,7 +39,7 @@ type Writer struct {
 	client   *Client
 	spec     Spec
 	id       int64
-	created  metastore.Revision
+	created  etcd.Revision
 	openedAt time.Time
 
 	mu       sync.Mutex
@@ -90,7 +90,7 @@ func (w *Writer) adopt(l Ledger) {
 }
 
 // CreatedAt returns the revision of the transaction that created the ledger.
-func (w *Writer) CreatedAt() metastore.Revision { return w.created }
+func (w *Writer) CreatedAt() etcd.Revision { return w.created }
 
 // WantsRepair reports whether the ledger may be short of copies that repair, which
 // leaves open ledgers alone, could make now: a member that missed entries or found
@@ -148,7 +148,7 @@ func (w *Writer) add(e entry.Entry, release func(), idle []*link) []*link {
 // Close waits for the entries in flight, then closes the ledger in one transaction with
 // txn, which must extend the guard. No Add may follow. It returns the
 // transaction's revision. After an error the ledger needs recovery.
-func (w *Writer) Close(ctx context.Context, txn metastore.Txn) (metastore.Revision, error) {
+func (w *Writer) Close(ctx context.Context, txn etcd.Txn) (etcd.Revision, error) {
 	drained := make(chan struct{})
 	w.update(func() { w.closing, w.drained = true, drained })
 	select {
@@ -331,7 +331,7 @@ func (w *Writer) signalDrained() {
 }
 
 func fencedIfConflict(err error) error {
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		return ErrFenced
 	}
 	return err

@@ -9,10 +9,10 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/nettest"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func TestEachEntryGoesToItsWriteSetAlone(t *testing.T) {
@@ -114,7 +114,7 @@ func TestIDsGrowAcrossCreatorsAndStayWithinTheCounter(t *testing.T) {
 			var previous int64
 			for i := range 10 {
 				c := clients[(p+i)%2]
-				_, err := c.Create(t.Context(), Spec{Quorum: q332, Guard: metastore.Txn{}.If("owner", 12345)})
+				_, err := c.Create(t.Context(), Spec{Quorum: q332, Guard: etcd.Txn{}.If("owner", 12345)})
 				assert.ErrorIs(t, err, ErrFenced)
 				w, err := c.Create(t.Context(), Spec{Quorum: q332})
 				if !assert.NoError(t, err) {
@@ -135,7 +135,7 @@ func TestIDsGrowAcrossCreatorsAndStayWithinTheCounter(t *testing.T) {
 func TestWriterWithAQuorumKeepsItsEnsembleWhileEtcdIsAway(t *testing.T) {
 	f := newFixture(t, 4, time.Hour)
 	way := nettest.NewProxy(t, f.etcdAddr)
-	meta, err := metastore.Dial([]string{way.Addr()})
+	meta, err := etcd.Dial([]string{way.Addr()})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
 	f.client = f.newClientOf(meta, time.Hour)
@@ -160,7 +160,7 @@ func TestWriterWithAQuorumKeepsItsEnsembleWhileEtcdIsAway(t *testing.T) {
 
 func TestFormerOwnerChangesNothing(t *testing.T) {
 	f := newFixture(t, 3, time.Hour)
-	stale := metastore.Txn{}.If("owner", 12345)
+	stale := etcd.Txn{}.If("owner", 12345)
 	_, err := f.client.Create(t.Context(), Spec{Quorum: q332, Guard: stale})
 	require.ErrorIs(t, err, ErrFenced)
 

@@ -125,7 +125,9 @@ type StateRecord struct {
 	// The cursors to begin with where there is no ledger to hold them: after a restore, or an accepted loss.
 	Cursors []*CursorChange `protobuf:"bytes,6,rep,name=cursors,proto3" json:"cursors,omitempty"`
 	// As of the same position as the marks.
-	Origins       *Origins `protobuf:"bytes,7,opt,name=origins,proto3" json:"origins,omitempty"`
+	Origins *Origins `protobuf:"bytes,7,opt,name=origins,proto3" json:"origins,omitempty"`
+	// Version of the ledger's entries, and of the cursors here.
+	Format        uint32 `protobuf:"varint,8,opt,name=format,proto3" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -207,6 +209,13 @@ func (x *StateRecord) GetOrigins() *Origins {
 		return x.Origins
 	}
 	return nil
+}
+
+func (x *StateRecord) GetFormat() uint32 {
+	if x != nil {
+		return x.Format
+	}
+	return 0
 }
 
 // CheckpointRecord is a partition's cursors for the catalog, as far as its offloaded ledgers reach.
@@ -722,7 +731,7 @@ const file_varve_wire_v1_cursor_proto_rawDesc = "" +
 	"\bmessages\x18\x03 \x01(\x03R\bmessages\x12\x14\n" +
 	"\x05bytes\x18\x04 \x01(\x03R\x05bytes\x12\x1b\n" +
 	"\tlast_time\x18\x05 \x01(\x03R\blastTime\x120\n" +
-	"\aorigins\x18\x06 \x01(\v2\x16.varve.wire.v1.OriginsR\aorigins\"\xa1\x02\n" +
+	"\aorigins\x18\x06 \x01(\v2\x16.varve.wire.v1.OriginsR\aorigins\"\xb9\x02\n" +
 	"\vStateRecord\x12\x16\n" +
 	"\x06ledger\x18\x01 \x01(\x03R\x06ledger\x12#\n" +
 	"\rcovers_ledger\x18\x02 \x01(\x03R\fcoversLedger\x12!\n" +
@@ -732,7 +741,8 @@ const file_varve_wire_v1_cursor_proto_rawDesc = "" +
 	"unfinished\x12)\n" +
 	"\x10snapshot_entries\x18\x05 \x01(\x03R\x0fsnapshotEntries\x125\n" +
 	"\acursors\x18\x06 \x03(\v2\x1b.varve.wire.v1.CursorChangeR\acursors\x120\n" +
-	"\aorigins\x18\a \x01(\v2\x16.varve.wire.v1.OriginsR\aorigins\"I\n" +
+	"\aorigins\x18\a \x01(\v2\x16.varve.wire.v1.OriginsR\aorigins\x12\x16\n" +
+	"\x06format\x18\b \x01(\rR\x06format\"I\n" +
 	"\x10CheckpointRecord\x125\n" +
 	"\acursors\x18\x01 \x03(\v2\x1b.varve.wire.v1.CursorChangeR\acursors\"\x88\x03\n" +
 	"\n" +

@@ -6,17 +6,17 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func ownerRecords(t *testing.T, c *rig.Cluster) func() (*metastore.Store, []metastore.Record) {
-	meta, err := metastore.Dial([]string{c.Metas[0].MetaAddr})
+func ownerRecords(t *testing.T, c *rig.Cluster) func() (*etcd.Store, []etcd.Record) {
+	meta, err := etcd.Dial([]string{c.Metas[0].MetaAddr})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
-	return func() (_ *metastore.Store, records []metastore.Record) {
+	return func() (_ *etcd.Store, records []etcd.Record) {
 		for record, err := range meta.Scan(t.Context(), wire.OwnerPrefix, "") {
 			require.NoError(t, err)
 			records = append(records, record)

@@ -51,20 +51,20 @@ func TestTopicDeletedAndCreatedAgain(t *testing.T) {
 	c.delete("orders")
 	require.NotEqual(t, old, c.create("orders", 2))
 	_, err = c.admin.DeleteTopic(c.ctx, &varvev1.DeleteTopicRequest{Topic: "orders", Uid: old})
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	fresh := c.publish("orders", 10, 10)
 
 	_, err = producer.Send(c.ctx, client.Message{Key: "old"})
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	var m client.StoredMessage
 	for err = nil; err == nil; m, err = follower.Next(c.ctx) {
 		require.NotContains(t, fresh, m.Key)
 	}
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 	for err = nil; err == nil; d, err = consumer.Next(c.ctx) {
 		require.NotContains(t, fresh, d.Key)
 	}
-	require.ErrorIs(t, err, client.ErrTopicNotFound)
+	require.ErrorIs(t, err, client.ErrNotFound)
 
 	c.awaitForgotten(old)
 	_, items := c.folderSize(store, "orders")

@@ -15,8 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/s3test"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
@@ -40,7 +40,7 @@ type cluster struct {
 	ctx          context.Context
 	id           string
 	base, broker *rig.Server
-	meta         *metastore.Store
+	meta         *etcd.Store
 	s3           s3test.Server
 	faults       *faults
 	client       *client.Client
@@ -76,7 +76,7 @@ func newCluster(t *testing.T) *cluster {
 	c.broker.Start()
 
 	var err error
-	c.meta, err = metastore.Dial([]string{c.base.MetaAddr})
+	c.meta, err = etcd.Dial([]string{c.base.MetaAddr})
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = c.meta.Close() })
 	c.client, err = client.New(client.Config{Servers: []string{c.broker.Addr}, Timeout: patience})

@@ -17,8 +17,8 @@ import (
 	"github.com/varve/varve/internal/batch"
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/history"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 // perLedger is how many messages a forged ledger holds, in two entries.
@@ -67,7 +67,7 @@ func (f *forge) topic(name string, ledgers int) *forgedTopic {
 
 // unsynced is a folder store that writes faster, since no test here loses power.
 type unsynced struct {
-	offload.Store
+	objstore.Store
 	dir string
 }
 
@@ -86,10 +86,10 @@ func (s unsynced) Put(_ context.Context, name string, write func(io.Writer) erro
 	return os.Rename(partial, path)
 }
 
-func (f *forge) open(store string) offload.Store {
-	s, err := offload.OpenStore(f.Context(), "file://"+f.dirs[store])
+func (f *forge) open(store string) objstore.Store {
+	s, err := objstore.OpenStore(f.Context(), "file://"+f.dirs[store])
 	require.NoError(f, err)
-	require.NoError(f, offload.PrepareStore(f.Context(), s))
+	require.NoError(f, objstore.PrepareStore(f.Context(), s))
 	return unsynced{s, f.dirs[store]}
 }
 
@@ -102,8 +102,8 @@ func (f *forge) ledgers(t *forgedTopic, store string, n int) (spans []*wire.Arch
 		end, ledger := history.End(t.partition), f.header.GetLedgerCounter()
 		span := &wire.SpanRecord{MessagesBefore: end.GetMessages(), BytesBefore: end.GetBytes(), ClosedAt: 1, OffloadedAt: 1}
 		entries := [][]byte{t.entry(ledger, span), t.entry(ledger, span)}
-		info := offload.SegmentInfo{Cluster: f.header.GetCluster(), Topic: t.GetName(), TopicUID: t.GetRecord().GetUid(), Ledger: ledger, PreviousLedger: end.GetLedger(), Attempt: "a"}
-		size, err := offload.WriteSegment(f.Context(), s, info, func(yield func([]byte, error) bool) { _ = yield(entries[0], nil) && yield(entries[1], nil) })
+		info := objstore.SegmentInfo{Cluster: f.header.GetCluster(), Topic: t.GetName(), TopicUID: t.GetRecord().GetUid(), Ledger: ledger, PreviousLedger: end.GetLedger(), Attempt: "a"}
+		size, err := objstore.WriteSegment(f.Context(), s, info, func(yield func([]byte, error) bool) { _ = yield(entries[0], nil) && yield(entries[1], nil) })
 		require.NoError(f, err)
 		span.Segment = &wire.SpanRecord_Object{Store: store, Name: info.ObjectName(), Size: size}
 		spans = append(spans, &wire.ArchivedSpan{Ledger: ledger, Span: span})

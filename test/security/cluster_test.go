@@ -11,10 +11,10 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/tlsconf"
 	"github.com/varve/varve/internal/tlstest"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	"github.com/varve/varve/test/internal/rig"
 )
 
@@ -94,7 +94,7 @@ func newCluster(t *testing.T) *cluster {
 // learn finds the cluster's secret and its bookies' ids, as a node can.
 func (c *cluster) learn(t *testing.T) {
 	files := c.members[0].files
-	meta, err := metastore.DialTLS([]string{c.members[0].MetaAddr}, metastore.TLS{Cert: files.Cert, Key: files.Key, CA: files.CA})
+	meta, err := etcd.DialTLS([]string{c.members[0].MetaAddr}, etcd.TLS{Cert: files.Cert, Key: files.Key, CA: files.CA})
 	require.NoError(t, err)
 	defer meta.Close()
 	var record wire.ClusterRecord

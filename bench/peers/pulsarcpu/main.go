@@ -15,9 +15,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/varve/varve/bench/internal/launch"
-	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench/launch"
+	"github.com/varve/varve/internal/bench/load"
 	"github.com/varve/varve/internal/child"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )

@@ -10,6 +10,7 @@ import (
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/disk/disktest"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/formats"
 )
 
 func sample(id int64, payload []byte) entry.Entry {
@@ -54,10 +55,10 @@ func TestANewerLogIsRefused(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, disk.WriteFile(d, f.Path(1), append(header(version+1), sample(0, nil)...)))
 	err = f.ReadAt(1, make([]byte, 1), HeaderSize)
-	require.ErrorIs(t, err, disk.ErrNewerFormat)
+	require.ErrorIs(t, err, formats.ErrNewer)
 	require.False(t, IsLoss(err))
 	_, err = f.Salvage(1, 0, nil)
-	require.ErrorIs(t, err, disk.ErrNewerFormat)
+	require.ErrorIs(t, err, formats.ErrNewer)
 }
 
 func FuzzLog(f *testing.F) {

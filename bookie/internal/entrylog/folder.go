@@ -15,6 +15,7 @@ import (
 	"github.com/varve/varve/bookie/internal/journal"
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -38,12 +39,22 @@ type handle struct {
 	users int
 }
 
-// Open returns the folder, which it creates if need be.
+// Open returns the folder, which it creates if need be. It refuses one whose latest log has a newer format.
+// There may be too many to look at all now, so each of the others is checked when it is first read.
 func Open(fsys disk.FS, dir string) (*Folder, error) {
 	if err := disk.MakeDir(fsys, dir); err != nil {
 		return nil, err
 	}
-	return &Folder{fs: fsys, dir: dir}, nil
+	f := &Folder{fs: fsys, dir: dir}
+	ids, err := f.List()
+	if err != nil || len(ids) == 0 {
+		return f, err
+	}
+	defer f.Close()
+	if err := f.ReadAt(ids[len(ids)-1], nil, 0); errors.Is(err, formats.ErrNewer) {
+		return nil, err
+	}
+	return f, nil
 }
 
 // IsLoss reports whether an error from a read means that the bytes are gone, and not just out of reach for now.

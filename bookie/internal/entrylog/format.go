@@ -12,14 +12,14 @@ package entrylog
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
 	"slices"
 	"syscall"
 
-	"github.com/varve/varve/internal/disk"
+	"github.com/varve/varve/bookie/internal/journal"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -44,10 +44,10 @@ func header(version uint32) []byte {
 func checkVersion(file io.ReaderAt) error {
 	var b [HeaderSize]byte
 	n, _ := file.ReadAt(b[:], 0)
-	if v := binary.BigEndian.Uint32(b[4:]); v > version && slices.Equal(b[:n], header(v)) {
-		return fmt.Errorf("entry log format %d was %w", v, disk.ErrNewerFormat)
+	if v := binary.BigEndian.Uint32(b[4:]); slices.Equal(b[:n], header(v)) {
+		return formats.Check("the entry log", v, version)
 	}
-	return nil
+	return journal.CheckVersion(file)
 }
 
 // scan passes on the valid entries between two offsets. It steps over a damaged entry by its
@@ -79,7 +79,9 @@ func scan(file io.ReaderAt, from, to int64, each func(offset int64, e entry.Entr
 		if b, err = view(offset, size); err != nil {
 			return err
 		}
-		if e, bad := entry.Parse(b); bad == nil {
+		if e, bad := entry.Parse(b); errors.Is(bad, formats.ErrNewer) {
+			return bad
+		} else if bad == nil {
 			if err := each(offset, e); err != nil {
 				return err
 			}

@@ -22,6 +22,7 @@ import (
 	"path/filepath"
 
 	"github.com/varve/varve/internal/disk"
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -47,7 +48,7 @@ func decode(b []byte) (identity, error) {
 	n, err := fmt.Sscanf(string(b), layout, &version, &i.id, &i.cluster)
 	switch {
 	case n > 0 && version > format:
-		return identity{}, fmt.Errorf("its format %d was %w", version, disk.ErrNewerFormat)
+		return identity{}, formats.Check("it", version, format)
 	case err != nil || !bytes.Equal(b, i.encode()):
 		return identity{}, errDamaged
 	}

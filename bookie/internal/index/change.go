@@ -156,7 +156,7 @@ func (c *Change) commit() error {
 		}
 	}
 	if x.commits == 0 {
-		err = errors.Join(err, c.batch.Set(key(versionTag), appendNumbers(nil, version), nil))
+		err = errors.Join(err, c.batch.Set(key(begunTag), appendNumbers(nil, 1), nil))
 	}
 	err = errors.Join(err,
 		c.batch.Delete(key(checkpointTag, x.commits), nil),

@@ -2,7 +2,7 @@
 // database. Numbers in keys are big-endian u64, and numbers in values are unsigned varints.
 //
 //	key                  value
-//	'v'                  version
+//	'b'                  1: says that something has been committed
 //	'c' COMMIT           checkpoint: first journal generation needed, doubt watermark
 //	'f' LOG              size of the entry log, bytes of it that the index points to
 //	'l' LEDGER           highest last add confirmed among its entries, plus 1
@@ -16,7 +16,7 @@
 // Log 0 holds the entries that are known to be damaged.
 //
 // Each commit deletes the checkpoint of the one before. So if Pebble silently loses
-// some commits and keeps later ones, two checkpoints show, or no version.
+// some commits and keeps later ones, two checkpoints show, or no 'b'.
 package index
 
 import (
@@ -30,10 +30,9 @@ import (
 )
 
 const (
-	version  = 1
 	pageSize = 256
 
-	versionTag    = 'v'
+	begunTag      = 'b'
 	checkpointTag = 'c'
 	logTag        = 'f'
 	ledgerTag     = 'l'

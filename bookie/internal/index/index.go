@@ -59,6 +59,9 @@ func Open(opts Options) (*Index, error) {
 	if err := disk.MakeDir(opts.FS, opts.Dir); err != nil {
 		return nil, err
 	}
+	if err := claimVersion(opts.FS, opts.Dir); err != nil {
+		return nil, err
+	}
 	x := &Index{opts: opts, logs: map[entrylog.ID]Usage{}}
 	if err := x.openPebble(); err != nil {
 		// Pebble does not mark all that it finds wrong with its files, so we pick out what is wrong elsewhere.
@@ -78,12 +81,9 @@ func Open(opts Options) (*Index, error) {
 }
 
 func (x *Index) load() error {
-	var stored, checkpoints int64
-	if _, err := x.get(x.db, key(versionTag), &stored); err != nil {
+	var begun, checkpoints int64
+	if _, err := x.get(x.db, key(begunTag), &begun); err != nil {
 		return err
-	}
-	if stored > version {
-		return fmt.Errorf("index format %d in %s was %w", stored, x.opts.Dir, disk.ErrNewerFormat)
 	}
 	err := x.scan(x.db, key(checkpointTag), after(key(checkpointTag)), func(k, v []byte) (bool, error) {
 		var generation int64
@@ -95,7 +95,7 @@ func (x *Index) load() error {
 	if err != nil {
 		return err
 	}
-	if checkpoints != min(stored, 1) {
+	if checkpoints != min(begun, 1) {
 		return fmt.Errorf("%w: some of its commits are lost", ErrDamaged)
 	}
 	return x.scan(x.db, key(logTag), after(key(logTag)), func(k, v []byte) (bool, error) {

@@ -3,6 +3,7 @@ package index
 import (
 	"log/slog"
 	"math"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -13,8 +14,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/varve/varve/bookie/internal/entrylog"
-	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/disk/disktest"
+	"github.com/varve/varve/internal/formats"
 )
 
 func options() Options {
@@ -73,25 +74,25 @@ func TestAgreesWithAMap(t *testing.T) {
 	})
 }
 
-func TestOpenRefuses(t *testing.T) {
-	for name, c := range map[string]struct {
-		key, value []byte
-		want       error
-	}{
-		"a newer format":                     {key(versionTag), appendNumbers(nil, version+1), disk.ErrNewerFormat},
-		"the checkpoint before lost commits": {key(checkpointTag, 0), appendNumbers(nil, 1, 0), ErrDamaged},
-	} {
-		t.Run(name, func(t *testing.T) {
-			opts := options()
-			x, err := Open(opts)
-			require.NoError(t, err)
-			require.NoError(t, x.Update(func(*Change) error { return nil }))
-			require.NoError(t, x.db.Set(c.key, c.value, pebble.Sync))
-			require.NoError(t, x.Close())
-			_, err = Open(opts)
-			require.ErrorIs(t, err, c.want)
-		})
-	}
+func TestOpenNoticesLostCommits(t *testing.T) {
+	opts := options()
+	x, err := Open(opts)
+	require.NoError(t, err)
+	require.NoError(t, x.Update(func(*Change) error { return nil }))
+	require.NoError(t, x.db.Set(key(checkpointTag, 0), appendNumbers(nil, 1, 0), pebble.Sync))
+	require.NoError(t, x.Close())
+	_, err = Open(opts)
+	require.ErrorIs(t, err, ErrDamaged)
+}
+
+func TestOpenRefusesANewerFormat(t *testing.T) {
+	opts := options()
+	x, err := Open(opts)
+	require.NoError(t, err)
+	require.NoError(t, x.Close())
+	require.NoError(t, opts.FS.Rename(filepath.Join(opts.Dir, "varve-index-1"), filepath.Join(opts.Dir, "varve-index-2")))
+	_, err = Open(opts)
+	require.ErrorIs(t, err, formats.ErrNewer)
 }
 
 func FuzzPage(f *testing.F) {

@@ -34,12 +34,11 @@ import (
 	"bytes"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"math"
 
-	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -86,8 +85,8 @@ func decodeFileHeader(b []byte) (fileHeader, error) {
 	if len(b) < HeaderSize || string(b[4:8]) != magic || le.Uint32(b) != crc32.Checksum(b[4:HeaderSize], castagnoli) {
 		return fileHeader{}, errBadHeader
 	}
-	if v := le.Uint32(b[8:]); v > version {
-		return fileHeader{}, fmt.Errorf("journal format %d was %w", v, disk.ErrNewerFormat)
+	if err := formats.Check("the journal", le.Uint32(b[8:]), version); err != nil {
+		return fileHeader{}, err
 	}
 	return fileHeader{salt: le.Uint32(b[12:]), generation: Generation(le.Uint64(b[16:])), owner: le.Uint32(b[24:])}, nil
 }
@@ -113,8 +112,9 @@ type contents struct {
 	entries []entry.Entry
 	offsets []int64 // of each entry
 	ended   bool
-	cut     bool // the file ends where a record should be
-	lostAt  int  // if not 0, the offset of a bad record that had been synced
+	cut     bool  // the file ends where a record should be
+	lostAt  int   // if not 0, the offset of a bad record that had been synced
+	newer   error // about an entry that is whole, but not for this version to read
 }
 
 // parse finds every valid record in a whole file, also those after a bad one.
@@ -137,7 +137,12 @@ func (h fileHeader) parse(file []byte) contents {
 			case length > int64(len(b)-Headroom):
 				c.cut = true
 			default:
-				if e, err := entry.Parse(b[Headroom : Headroom+length]); err == nil && bytes.Equal(e[:4], b[20:24]) {
+				e, err := entry.Parse(b[Headroom : Headroom+length])
+				if errors.Is(err, formats.ErrNewer) {
+					c.newer = err
+					return c
+				}
+				if err == nil && bytes.Equal(e[:4], b[20:24]) {
 					c.entries, c.offsets = append(c.entries, e), append(c.offsets, int64(offset+Headroom))
 					offset += Headroom + len(e)
 					continue

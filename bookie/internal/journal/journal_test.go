@@ -17,6 +17,7 @@ import (
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/disk/disktest"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/formats"
 )
 
 func record(id int64, payload []byte) []byte {
@@ -224,7 +225,7 @@ func TestForeignFilesAreRefused(t *testing.T) {
 	le.PutUint32(b, crc32.Checksum(b[4:HeaderSize], castagnoli))
 	require.NoError(t, disk.WriteFile(d, "/0.journal", b))
 	_, err = Open(options(d))
-	require.ErrorIs(t, err, disk.ErrNewerFormat)
+	require.ErrorIs(t, err, formats.ErrNewer)
 }
 
 func FuzzFile(f *testing.F) {

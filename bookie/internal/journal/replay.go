@@ -154,15 +154,30 @@ func (h fileHeader) read(file io.ReaderAt, size int64, use func(contents) error)
 		}
 	}
 	c := h.parse(b)
+	if c.newer != nil {
+		return c.newer
+	}
 	c.lostAt = cmp.Or(c.lostAt, unreadable)
 	return use(c)
 }
 
-// Scan passes on the valid entries of a file that was handed over. It reports false if the file is not of that kind.
-func Scan(file io.ReaderAt, size int64, each func(offset int64, e entry.Entry) error) (bool, error) {
+// CheckVersion refuses a file that a newer journal has handed over. It lets one of another kind pass.
+func CheckVersion(file io.ReaderAt) error {
+	if _, err := readFileHeader(file); !errors.Is(err, errBadHeader) {
+		return err
+	}
+	return nil
+}
+
+func readFileHeader(file io.ReaderAt) (fileHeader, error) {
 	var b [HeaderSize]byte
 	n, _ := file.ReadAt(b[:], 0)
-	h, err := decodeFileHeader(b[:n])
+	return decodeFileHeader(b[:n])
+}
+
+// Scan passes on the valid entries of a file that was handed over. It reports false if the file is not of that kind.
+func Scan(file io.ReaderAt, size int64, each func(offset int64, e entry.Entry) error) (bool, error) {
+	h, err := readFileHeader(file)
 	if errors.Is(err, errBadHeader) {
 		return false, nil
 	} else if err != nil {

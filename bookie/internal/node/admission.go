@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/varve/varve/bookie/internal/store"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // ledgers decides which ledgers take ordinary adds. None of it is stored: a ledger is
@@ -63,7 +63,7 @@ func (l *ledgers) admit(ledger int64, r *record) {
 	switch {
 	case r.fenced.Load():
 		r.refusal = store.ErrFenced
-	case errors.Is(err, metastore.ErrNotFound):
+	case errors.Is(err, etcd.ErrNotFound):
 		r.refusal = fmt.Errorf("%w: it does not exist", store.ErrFenced)
 	case err != nil:
 		r.refusal = fmt.Errorf("cannot tell whether the ledger is open: %w", err)

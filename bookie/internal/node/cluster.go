@@ -7,8 +7,8 @@ import (
 	"math/rand/v2"
 
 	"github.com/varve/varve/bookie/internal/store"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // cluster is what etcd says of itself.
@@ -21,17 +21,17 @@ type cluster struct {
 func (n *Node) readCluster(ctx context.Context) (cluster, error) {
 	var record wire.ClusterRecord
 	var counter wire.LedgerCounter
-	if _, err := n.cfg.Meta.Get(ctx, wire.ClusterKey, &record); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := n.cfg.Meta.Get(ctx, wire.ClusterKey, &record); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return cluster{}, err
 	}
-	if _, err := n.cfg.Meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := n.cfg.Meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return cluster{}, err
 	}
 	return cluster{id: record.GetId(), secret: record.GetSecret(), lastLedger: counter.GetLast()}, nil
 }
 
 func (n *Node) awaitCluster(ctx context.Context) (c cluster, err error) {
-	err = metastore.Retry(ctx, n.cfg.Logger, func() (err error) {
+	err = etcd.Retry(ctx, n.cfg.Logger, func() (err error) {
 		c, err = n.readCluster(ctx)
 		return err
 	})
@@ -57,7 +57,7 @@ func (n *Node) checkCluster(c cluster, highest int64) error {
 // announce registers the bookie, and keeps its lease's record current from then on.
 func (n *Node) announce(ctx context.Context) (err error) {
 	record := &wire.BookieRecord{Address: n.cfg.Advertise, Rack: n.cfg.Rack}
-	if _, err := n.cfg.Meta.Commit(ctx, metastore.Txn{}.Put(wire.BookiePrefix+n.id, record)); err != nil {
+	if _, err := n.cfg.Meta.Commit(ctx, etcd.Txn{}.Put(wire.BookiePrefix+n.id, record)); err != nil {
 		return err
 	}
 	epoch := rand.Uint64()>>1 + 1

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -159,7 +159,7 @@ func (n *Node) confirm(ledgers []int64) error {
 	for _, id := range ledgers {
 		n.doomed.add(id)
 		meta := new(wire.LedgerRecord)
-		if _, err := n.cfg.Meta.Get(n.ctx, wire.LedgerKey(id), meta); errors.Is(err, metastore.ErrNotFound) {
+		if _, err := n.cfg.Meta.Get(n.ctx, wire.LedgerKey(id), meta); errors.Is(err, etcd.ErrNotFound) {
 			meta = nil
 		} else if err != nil {
 			return err

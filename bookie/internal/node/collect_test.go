@@ -8,8 +8,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/bookie/internal/store"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func (r *rig) garbage() []int64 {
@@ -125,8 +125,8 @@ func TestSpaceComesBack(t *testing.T) {
 
 func TestAWrongEtcdStopsTheBookieBeforeItCollects(t *testing.T) {
 	t.Parallel()
-	gone := metastore.Txn{}.Delete(wire.LedgerKey(7))
-	for want, txn := range map[string]metastore.Txn{
+	gone := etcd.Txn{}.Delete(wire.LedgerKey(7))
+	for want, txn := range map[string]etcd.Txn{
 		"etcd was rolled back":       gone.Put(wire.LedgerCounterKey, &wire.LedgerCounter{Last: 6}),
 		"belongs to another cluster": gone.Put(wire.ClusterKey, &wire.ClusterRecord{Id: "theirs"}),
 		"has no record of cluster":   gone.Delete(wire.ClusterKey),

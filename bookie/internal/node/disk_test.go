@@ -18,9 +18,9 @@ import (
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/disk/disktest"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/tlstest"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func (r *rig) on(d *disktest.Disk) *rig {
@@ -94,7 +94,7 @@ func TestAnIdleBookieWritesNothingToEtcd(t *testing.T) {
 	t.Parallel()
 	d := disktest.New()
 	r := newRig(t).on(d).start(brisk)
-	revision := func() metastore.Revision {
+	revision := func() etcd.Revision {
 		record, err := r.meta.Get(r.ctx, wire.BookieLeasePrefix+r.id, new(wire.BookieLease))
 		require.NoError(t, err)
 		return record.Revision
@@ -180,7 +180,7 @@ func TestNothingIsConfirmedBeforeItsSync(t *testing.T) {
 	<-r.Done()
 	require.ErrorContains(t, r.Err(), "the disk broke")
 	_, err := r.meta.Get(r.ctx, wire.BookieLeasePrefix+r.id, new(wire.BookieLease))
-	require.ErrorIs(t, err, metastore.ErrNotFound)
+	require.ErrorIs(t, err, etcd.ErrNotFound)
 }
 
 func TestEntriesInTLSRecordsOfTheirOwnShareASync(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // slowEtcd delays the answer to one read, which so grows stale on its way.
@@ -54,7 +54,7 @@ func newSlowRig(t *testing.T) (*rig, *slowEtcd) {
 	require.NoError(t, err)
 	slow := &slowEtcd{KV: client.KV}
 	client.KV = slow
-	meta := metastore.New(client)
+	meta := etcd.New(client)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
 	r.config.Meta = meta
 	return r.start(still), slow

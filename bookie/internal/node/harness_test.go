@@ -16,10 +16,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 )
 
 const (
@@ -45,7 +45,7 @@ type rig struct {
 	*Node
 	ctx    context.Context
 	etcd   *embedded.Member
-	meta   *metastore.Store
+	meta   *etcd.Store
 	config Config
 	client wire.BookieServiceClient
 	stream net.Conn // for adds
@@ -53,15 +53,15 @@ type rig struct {
 
 func newRig(tb testing.TB) *rig {
 	quiet := slog.New(slog.DiscardHandler)
-	etcd, err := embedded.Start(tb.Context(), embedded.Config{Dir: filepath.Join(tb.TempDir(), "etcd"), Listen: "127.0.0.1:0", Logger: quiet})
+	member, err := embedded.Start(tb.Context(), embedded.Config{Dir: filepath.Join(tb.TempDir(), "etcd"), Listen: "127.0.0.1:0", Logger: quiet})
 	require.NoError(tb, err)
-	tb.Cleanup(etcd.Close)
-	meta := etcd.Connect()
+	tb.Cleanup(member.Close)
+	meta := member.Connect()
 	tb.Cleanup(func() { require.NoError(tb, meta.Close()) })
 	ctx, cancel := context.WithCancel(tb.Context())
 	tb.Cleanup(cancel)
 	dir := tb.TempDir()
-	r := &rig{TB: tb, ctx: ctx, etcd: etcd, meta: meta, config: Config{
+	r := &rig{TB: tb, ctx: ctx, etcd: member, meta: meta, config: Config{
 		Dir: dir, JournalDir: filepath.Join(dir, "journal"), Meta: meta, ClusterID: "ours", Memory: 8 << 20, Lease: 4 * time.Second, Logger: quiet,
 	}}
 	r.put(wire.ClusterKey, &wire.ClusterRecord{Id: "ours", Secret: secret})
@@ -106,7 +106,7 @@ func (r *rig) restart(pace Pace) {
 }
 
 func (r *rig) put(key string, m proto.Message) {
-	_, err := r.meta.Commit(r.ctx, metastore.Txn{}.Put(key, m))
+	_, err := r.meta.Commit(r.ctx, etcd.Txn{}.Put(key, m))
 	require.NoError(r, err)
 }
 
@@ -115,7 +115,7 @@ func (r *rig) setLedger(ledger int64, state wire.LedgerRecord_State, ensemble ..
 }
 
 func (r *rig) deleteKey(key string) {
-	_, err := r.meta.Commit(r.ctx, metastore.Txn{}.Delete(key))
+	_, err := r.meta.Commit(r.ctx, etcd.Txn{}.Delete(key))
 	require.NoError(r, err)
 }
 

@@ -18,11 +18,11 @@ import (
 	"github.com/varve/varve/bookie/internal/store"
 	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/internal/disk"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/lobby"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
-	"github.com/varve/varve/metastore"
 )
 
 // deregisterTimeout is short, since the lease runs out by itself.
@@ -33,7 +33,7 @@ type Config struct {
 	Dir, JournalDir string
 	Listener        net.Listener
 	Advertise       string
-	Meta            *metastore.Store
+	Meta            *etcd.Store
 	ClusterID       string
 	Rack            string
 	DiskLimit       int64
@@ -77,7 +77,7 @@ type Node struct {
 	dropped  chan struct{} // wakes compaction
 	peering  rpc.Peering
 	server   *grpc.Server
-	presence *metastore.Presence
+	presence *etcd.Presence
 	syncs    prometheus.Histogram
 
 	ctx        context.Context // ends when the node is to stop
@@ -109,7 +109,7 @@ func Start(ctx context.Context, cfg Config, pace Pace) (*Node, error) {
 			n.stop(fmt.Errorf("cannot accept connections on %s: %w", cfg.Listener.Addr(), err))
 		}
 	})
-	if err := metastore.Retry(ctx, n.log, func() error { return n.announce(ctx) }); err != nil {
+	if err := etcd.Retry(ctx, n.log, func() error { return n.announce(ctx) }); err != nil {
 		n.stop(err)
 		return nil, errors.Join(err, n.shutDown())
 	}
@@ -158,7 +158,7 @@ func (n *Node) open(ctx context.Context) error {
 		return err
 	}
 	if cluster.secret == "" {
-		return errors.New("etcd holds no cluster's secret, so no broker could call: start the bookie through package server, which founds the cluster")
+		return errors.New("etcd holds no cluster's secret, so no broker could call: point --meta at the cluster's etcd")
 	}
 	n.peering = rpc.Peering{TLS: source.LogTo(n.log), Secret: cluster.secret}
 	return n.folders.Establish()

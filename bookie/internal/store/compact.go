@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
@@ -19,6 +20,9 @@ const (
 
 	compactStep = 512 << 10 // read at once
 	compactTurn = 4 << 20   // moved before checkpoints get a turn
+
+	// unreadableRest is how long a log that could not be read leaves the turn to others.
+	unreadableRest = time.Minute
 )
 
 // Ledgers returns the ledgers that have entries in the entry logs, ascending.
@@ -69,9 +73,15 @@ func (s *Store) Compact(ctx context.Context) (more bool, err error) {
 	}
 	m := &move{Store: s, from: victim}
 	for !m.done {
-		if err := cmp.Or(s.write(m.takeTurn), m.unreadable, ctx.Err()); err != nil {
+		if err := cmp.Or(s.write(m.takeTurn), ctx.Err()); err != nil {
 			return false, err
 		}
+	}
+	if m.unreadable != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.unreadable[victim] = time.Now()
+		return false, m.unreadable
 	}
 	return m.moved > 0, nil
 }
@@ -82,9 +92,14 @@ func (s *Store) chooseVictim() (victim entrylog.ID) {
 	if s.roomLeft() < s.space.reserve {
 		worth = garbageInNeed
 	}
+	maps.DeleteFunc(s.unreadable, func(_ entrylog.ID, at time.Time) bool { return time.Since(at) > unreadableRest })
+	unreadable := maps.Clone(s.unreadable)
 	s.mu.Unlock()
 	least := available - s.sizes.log/4 // some is left for the index
 	for id, u := range s.index.Logs() {
+		if _, ok := unreadable[id]; ok {
+			continue
+		}
 		if garbage := u.Size - entrylog.HeaderSize - u.Live; u.Live > 0 && u.Live < least && garbage*worth >= u.Size {
 			victim, least = id, u.Live
 		}

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"errors"
 	"math/bits"
 	"sync"
 
@@ -48,10 +49,13 @@ func (s *Store) load(ledger int64, candidates []candidate, buf []byte) (damaged 
 			if entrylog.IsLoss(err) && n > 1 {
 				err = s.logs.ReadAt(c.Log, data, c.Offset) // the loss may be of part of the run only
 			}
+			if err == nil {
+				err = checkEntry(data, ledger, c.ID)
+			}
 			switch {
-			case err == nil && isEntry(data, ledger, c.ID):
+			case err == nil:
 				candidates[i].data = data
-			case err == nil || entrylog.IsLoss(err):
+			case errors.Is(err, entry.ErrCorrupt) || entrylog.IsLoss(err):
 				damaged = append(damaged, c.Location)
 			default:
 				return nil, err
@@ -62,9 +66,12 @@ func (s *Store) load(ledger int64, candidates []candidate, buf []byte) (damaged 
 	return damaged, nil
 }
 
-func isEntry(data []byte, ledger, id int64) bool {
+func checkEntry(data []byte, ledger, id int64) error {
 	e, err := entry.Parse(data)
-	return err == nil && e.Ledger() == ledger && e.ID() == id
+	if err == nil && (e.Ledger() != ledger || e.ID() != id) {
+		return entry.ErrCorrupt
+	}
+	return err
 }
 
 // loadAll is load for entries that are all in logs. The caller releases the buffer, also after an error.

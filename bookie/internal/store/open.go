@@ -7,6 +7,7 @@ import (
 	"math"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/varve/varve/bookie/internal/ballast"
 	"github.com/varve/varve/bookie/internal/entrylog"
@@ -25,13 +26,14 @@ func Open(opts Options) (*Store, error) {
 	}
 	capacity := int64(min(usage.TotalBytes, math.MaxInt64))
 	s := &Store{
-		opts:    opts,
-		sizes:   sizesFor(opts.Memory, min(capacity, cmp.Or(opts.DiskLimit, capacity))),
-		sealed:  make(chan struct{}, 1),
-		changed: make(chan struct{}, 1),
-		failed:  make(chan struct{}),
-		closing: make(chan struct{}),
-		stopped: make(chan struct{}),
+		opts:       opts,
+		unreadable: map[entrylog.ID]time.Time{},
+		sizes:      sizesFor(opts.Memory, min(capacity, cmp.Or(opts.DiskLimit, capacity))),
+		sealed:     make(chan struct{}, 1),
+		changed:    make(chan struct{}, 1),
+		failed:     make(chan struct{}),
+		closing:    make(chan struct{}),
+		stopped:    make(chan struct{}),
 	}
 	s.room.L = &s.mu
 	s.reads = budget.NewShare(s.sizes.reads)

@@ -119,7 +119,7 @@ func (s *Store) read(ctx context.Context, a *Answer, ledger, first int64, sel *s
 		sel.merge()
 	}
 	for i, c := range sel.candidates {
-		if c.data != nil && !isEntry(c.data, ledger, c.ID) {
+		if c.data != nil && checkEntry(c.data, ledger, c.ID) != nil {
 			sel.candidates[i].data = nil
 		}
 	}

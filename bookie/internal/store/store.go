@@ -75,13 +75,14 @@ type Store struct {
 	swapping sync.RWMutex
 	index    *index.Index // nil if a rebuild failed
 
-	mu      sync.Mutex
-	room    sync.Cond // a table was released, or the store failed
-	cache   cache
-	space   space
-	highest int64 // ledger
-	damages uint64
-	err     error
+	mu         sync.Mutex
+	unreadable map[entrylog.ID]time.Time // when compaction last failed to read a log
+	room       sync.Cond                 // a table was released, or the store failed
+	cache      cache
+	space      space
+	highest    int64 // ledger
+	damages    uint64
+	err        error
 
 	sealed  chan struct{}
 	changed chan struct{}

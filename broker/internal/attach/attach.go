@@ -13,10 +13,10 @@ import (
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/restore"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -44,7 +44,7 @@ func Create(ctx context.Context, env *partition.Env, req *varvev1.AttachTopicReq
 	}
 	for {
 		t, err := create(ctx, env, name, catalog, source)
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return t, restore.Classify(err)
 		}
 	}
@@ -80,14 +80,14 @@ func create(ctx context.Context, env *partition.Env, name names.Topic, catalog *
 	if err != nil {
 		return registry.Topic{}, err
 	}
-	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, env.Meta, metastore.Txn{})
+	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, env.Meta, etcd.Txn{})
 	if err != nil {
 		return registry.Topic{}, err
 	}
 	var store wire.StoreRecord
 	stored, err := env.Meta.Get(ctx, wire.StorePrefix+local.Name, &store)
-	if errors.Is(err, metastore.ErrNotFound) || store.GetRemoving() {
-		err = metastore.ErrConflict
+	if errors.Is(err, etcd.ErrNotFound) || store.GetRemoving() {
+		err = etcd.ErrConflict
 	}
 	if err != nil {
 		return registry.Topic{}, err
@@ -109,14 +109,14 @@ func create(ctx context.Context, env *partition.Env, name names.Topic, catalog *
 }
 
 // free returns the conditions under which a topic can get a name.
-func free(ctx context.Context, env *partition.Env, name names.Topic) (metastore.Txn, error) {
+func free(ctx context.Context, env *partition.Env, name names.Topic) (etcd.Txn, error) {
 	txn, err := env.Registry.GuardNewTopic(ctx, name)
 	if fault.KindOf(err) == fault.NotFound {
 		return txn, fmt.Errorf("%w; or choose another name with --as", err)
 	} else if err != nil {
 		return txn, err
 	}
-	if _, err := env.Meta.Get(ctx, wire.FencingPrefix+name.String(), &wire.DeletionRecord{}); !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := env.Meta.Get(ctx, wire.FencingPrefix+name.String(), &wire.DeletionRecord{}); !errors.Is(err, etcd.ErrNotFound) {
 		return txn, cmp.Or(err, fault.New(fault.Unavailable, "an earlier topic %s is still being deleted: try again", name))
 	}
 	return txn, nil

@@ -11,9 +11,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/restore"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // moveTimeout is how long each store gets to show that it has the source's catalogs.
@@ -58,7 +58,7 @@ func (s *source) moveTo(ctx context.Context, url string) bool {
 	if err != nil || cluster == s.cluster && catalog.Header.GetSequence() < s.sequence {
 		return false
 	}
-	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, s.all.env.Meta, metastore.Txn{})
+	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, s.all.env.Meta, etcd.Txn{})
 	if err != nil {
 		return false
 	}
@@ -81,8 +81,8 @@ func (s *Sources) record(ctx context.Context, topic registry.Topic, at sourceKey
 		return err
 	}
 	rec.Attachment.Store, rec.Attachment.Cluster = at.store, at.cluster
-	_, err = s.env.Meta.Commit(ctx, metastore.Txn{}.If(stored.Key, stored.Revision).If(used.Key, used.Revision).Put(stored.Key, &rec))
-	if errors.Is(err, metastore.ErrConflict) {
+	_, err = s.env.Meta.Commit(ctx, etcd.Txn{}.If(stored.Key, stored.Revision).If(used.Key, used.Revision).Put(stored.Key, &rec))
+	if errors.Is(err, etcd.ErrConflict) {
 		return nil
 	}
 	return err

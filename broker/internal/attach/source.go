@@ -9,9 +9,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/restore"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // lookTimeout keeps a store that hangs from passing for one without news.
@@ -210,7 +210,7 @@ func (s *source) localize(ctx context.Context, catalog *history.Catalog, stores 
 	for _, a := range p.GetSpans() {
 		name := a.GetSpan().GetSegment().GetStore()
 		if stores[name] == "" {
-			local, err := restore.ForeignStore{Catalog: catalog, Name: name}.Register(ctx, s.all.env.Meta, metastore.Txn{})
+			local, err := restore.ForeignStore{Catalog: catalog, Name: name}.Register(ctx, s.all.env.Meta, etcd.Txn{})
 			if err != nil {
 				return err
 			}

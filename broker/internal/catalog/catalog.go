@@ -21,9 +21,9 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -42,7 +42,7 @@ const (
 // Config is what a broker lends to the work.
 type Config struct {
 	ClusterID string
-	Meta      *metastore.Store
+	Meta      *etcd.Store
 	Registry  *registry.Registry
 	Logger    *slog.Logger
 }
@@ -67,7 +67,7 @@ func Keep(ctx context.Context, cfg Config) {
 // run writes a catalog whenever there is news.
 func (w *writer) run(ctx context.Context, news *news) {
 	var (
-		shown metastore.Revision
+		shown etcd.Revision
 		next  time.Time
 		retry time.Duration
 	)
@@ -81,7 +81,7 @@ func (w *writer) run(ctx context.Context, news *news) {
 		case err == nil:
 			shown, retry = done.revision, 0
 		case ctx.Err() != nil:
-		case errors.Is(err, metastore.ErrConflict), errors.Is(err, metastore.ErrUnavailable):
+		case errors.Is(err, etcd.ErrConflict), errors.Is(err, etcd.ErrUnavailable):
 			retry = 0
 		default:
 			if retry < lastRetry { // later failures are only kept in the record
@@ -96,11 +96,11 @@ func (w *writer) run(ctx context.Context, news *news) {
 // news is the revision of the latest change that a catalog must show.
 type news struct {
 	mu      sync.Mutex
-	latest  metastore.Revision
+	latest  etcd.Revision
 	changed chan struct{}
 }
 
-func (n *news) raise(to metastore.Revision) {
+func (n *news) raise(to etcd.Revision) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.latest = max(n.latest, to)
@@ -109,7 +109,7 @@ func (n *news) raise(to metastore.Revision) {
 }
 
 // await reports whether a change after a revision came before ctx ended.
-func (n *news) await(ctx context.Context, after metastore.Revision) bool {
+func (n *news) await(ctx context.Context, after etcd.Revision) bool {
 	for {
 		n.mu.Lock()
 		latest, changed := n.latest, n.changed
@@ -126,13 +126,13 @@ func (n *news) await(ctx context.Context, after metastore.Revision) bool {
 }
 
 // watch takes all so far as news, and then follows etcd for as long as it can.
-func (n *news) watch(ctx context.Context, meta *metastore.Store) {
+func (n *news) watch(ctx context.Context, meta *etcd.Store) {
 	now, err := meta.Now(ctx)
 	if err != nil {
 		return
 	}
 	var counter wire.LedgerCounter
-	if _, err := now.Get(ctx, wire.LedgerCounterKey, &counter); errors.Is(err, metastore.ErrUnavailable) {
+	if _, err := now.Get(ctx, wire.LedgerCounterKey, &counter); errors.Is(err, etcd.ErrUnavailable) {
 		return
 	}
 	n.raise(now.Revision())
@@ -147,7 +147,7 @@ func (n *news) watch(ctx context.Context, meta *metastore.Store) {
 	}
 }
 
-func matters(c metastore.Change) bool {
+func matters(c etcd.Change) bool {
 	switch kind, _, _ := strings.Cut(c.Key, "/"); kind + "/" {
 	case wire.SpanPrefix:
 		var span wire.SpanRecord

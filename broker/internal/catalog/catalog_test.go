@@ -20,11 +20,11 @@ import (
 	"github.com/varve/varve/broker/internal/catalog"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/s3test"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -66,14 +66,14 @@ func (f *fixture) keep() (stop func()) {
 	return stop
 }
 
-func (f *fixture) commit(txn metastore.Txn) metastore.Revision {
+func (f *fixture) commit(txn etcd.Txn) etcd.Revision {
 	at, err := f.Meta.Commit(f.Context(), txn)
 	require.NoError(f, err)
 	return at
 }
 
-func (f *fixture) put(key string, m proto.Message) metastore.Revision {
-	return f.commit(metastore.Txn{}.Put(key, m))
+func (f *fixture) put(key string, m proto.Message) etcd.Revision {
+	return f.commit(etcd.Txn{}.Put(key, m))
 }
 
 func (f *fixture) await(done func() bool) {
@@ -81,7 +81,7 @@ func (f *fixture) await(done func() bool) {
 	require.Eventually(f, done, time.Minute, 5*time.Millisecond)
 }
 
-func (f *fixture) awaitCatalog(store string, at metastore.Revision) {
+func (f *fixture) awaitCatalog(store string, at etcd.Revision) {
 	f.Helper()
 	f.await(func() bool { return f.Registry.Catalogued(store) >= at })
 }
@@ -135,13 +135,13 @@ func TestCatalogShowsWhatIsInStores(t *testing.T) {
 	f := newFixture(t)
 	const spans = 1100
 	for first := int64(2); first < 2+spans; first += 100 {
-		var txn metastore.Txn
+		var txn etcd.Txn
 		for n := first; n < first+100; n++ {
 			txn = txn.Put(wire.SpanKey(f.uid, 1, n), committed(n))
 		}
 		f.commit(txn)
 	}
-	at := f.commit(metastore.Txn{}.Put(wire.SpanKey(f.uid, 1, 2+spans), &wire.SpanRecord{}).
+	at := f.commit(etcd.Txn{}.Put(wire.SpanKey(f.uid, 1, 2+spans), &wire.SpanRecord{}).
 		Put(wire.PartitionKey(wire.TrimPrefix, f.uid, 1), &wire.TrimRecord{Ledger: 1, Messages: 1}).
 		Put(wire.PartitionKey(wire.CheckpointPrefix, f.uid, 1), &wire.CheckpointRecord{Cursors: []*wire.CursorChange{{Floor: 7}}}).
 		Put(wire.PolicyPrefix+"topic/"+f.uid, &varvev1.Policy{TtlMillis: new(int64(5))}).Put(wire.PolicyPrefix+"cluster", &varvev1.Policy{}).
@@ -192,7 +192,7 @@ func TestOnlyChangesThatMatterAreFollowedByACatalog(t *testing.T) {
 	}
 	f.await(func() bool { return len(f.files()) == 2 })
 	files := f.files()
-	f.commit(metastore.Txn{}.Put(wire.LedgerCounterKey, &wire.LedgerCounter{Last: 1<<32 + 1}).Put(wire.SpanKey(f.uid, 0, 2), &wire.SpanRecord{ClosedAt: 1}).
+	f.commit(etcd.Txn{}.Put(wire.LedgerCounterKey, &wire.LedgerCounter{Last: 1<<32 + 1}).Put(wire.SpanKey(f.uid, 0, 2), &wire.SpanRecord{ClosedAt: 1}).
 		Put(wire.LedgerKey(2), &wire.LedgerRecord{}).Delete(wire.GarbageKey(f.uid, 1, 1)))
 	require.Never(t, func() bool { return f.files()[1] != files[1] }, 1500*time.Millisecond, 50*time.Millisecond)
 	require.Zero(t, f.Registry.Catalogued("theirs"))
@@ -214,7 +214,7 @@ func TestDamageIsNeverPassedOver(t *testing.T) {
 		{wire.PartitionKey(wire.TrimPrefix, f.uid, 0), "trims/", junk(), &wire.TrimRecord{}},
 		{wire.TopicPrefix + "public/default/t", "default/t is damaged", &wire.TopicRecord{}, &wire.TopicRecord{Uid: f.uid, Partitions: 2}},
 	} {
-		at := f.commit(metastore.Txn{}.Put(c.key, c.damage).Put(wire.TenantPrefix+"public", &wire.TenantRecord{}))
+		at := f.commit(etcd.Txn{}.Put(c.key, c.damage).Put(wire.TenantPrefix+"public", &wire.TenantRecord{}))
 		f.awaitError(c.named)
 		require.Less(t, f.Registry.Catalogued("dir"), at)
 		_, items := f.latest()
@@ -246,13 +246,13 @@ func TestRolledBackEtcdLeavesTheStoreAlone(t *testing.T) {
 	stop()
 	files := f.files()
 	// The revision stays high, as after a restore that bumps it.
-	at := f.commit(metastore.Txn{}.Put(wire.CatalogPrefix+"dir", old).Delete(wire.SpanKey(f.uid, 0, 1)))
+	at := f.commit(etcd.Txn{}.Put(wire.CatalogPrefix+"dir", old).Delete(wire.SpanKey(f.uid, 0, 1)))
 
 	for range 2 {
 		stop = f.keep()
 		f.awaitError("--take-over")
 		f.await(func() bool { return f.Registry.RolledBack("dir") })
-		_, err := f.Registry.StoreGuard(metastore.Txn{}, "dir")
+		_, err := f.Registry.StoreGuard(etcd.Txn{}, "dir")
 		require.ErrorContains(t, err, "rolled back")
 		stop()
 		require.Equal(t, files, f.files())

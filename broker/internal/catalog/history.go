@@ -6,8 +6,8 @@ import (
 	"iter"
 	"strings"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // spansAtOnce is how many spans are held before they are added.
@@ -15,9 +15,9 @@ const spansAtOnce = 1000
 
 // cursor walks the records under a prefix once, so that a catalog costs a request for each page and not for each partition.
 type cursor struct {
-	next func() (metastore.Record, error, bool)
+	next func() (etcd.Record, error, bool)
 	stop func()
-	head metastore.Record
+	head etcd.Record
 	err  error
 	more bool
 }
@@ -32,12 +32,12 @@ func (s *snapshot) cursor(ctx context.Context, prefix string) *cursor {
 func (c *cursor) advance() { c.head, c.err, c.more = c.next() }
 
 // take passes over the records before a prefix, and returns the next one if it is under that prefix.
-func (c *cursor) take(prefix string) (_ metastore.Record, found bool, _ error) {
+func (c *cursor) take(prefix string) (_ etcd.Record, found bool, _ error) {
 	for c.more && c.err == nil && c.head.Key < prefix {
 		c.advance()
 	}
 	if !c.more || c.err != nil || !strings.HasPrefix(c.head.Key, prefix) {
-		return metastore.Record{}, false, c.err
+		return etcd.Record{}, false, c.err
 	}
 	defer c.advance()
 	return c.head, true, nil
@@ -128,7 +128,7 @@ func (s *snapshot) addSpans(h history, uid string, part *wire.ArchivedPartition)
 		// Ledgers are committed in order, so the record before this one is lost, or says less than it did.
 		if span.GetMessagesBefore() != reach {
 			return fmt.Errorf("the etcd records before /varve/%s are %w: they reach to message %d, and it begins at %d",
-				stored.Key, metastore.ErrDamaged, reach, span.GetMessagesBefore())
+				stored.Key, etcd.ErrDamaged, reach, span.GetMessagesBefore())
 		}
 		reach, span.Upload = reach+span.GetMessages(), nil
 		if part.Spans = append(part.Spans, a); len(part.GetSpans()) == spansAtOnce {
@@ -147,17 +147,17 @@ func (s *snapshot) addPiece(part *wire.ArchivedPartition) error {
 	return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Partition{Partition: part}})
 }
 
-func decodeSpan(stored metastore.Record) (*wire.ArchivedSpan, error) {
+func decodeSpan(stored etcd.Record) (*wire.ArchivedSpan, error) {
 	ledger, err := wire.LastNumber(stored.Key)
 	if err != nil {
-		return nil, fmt.Errorf("%w: %w", metastore.ErrDamaged, err)
+		return nil, fmt.Errorf("%w: %w", etcd.ErrDamaged, err)
 	}
 	span := &wire.SpanRecord{}
 	if err := stored.Decode(span); err != nil {
 		return nil, err
 	}
 	if span.GetOffBookies() && span.GetSegment() == nil {
-		return nil, fmt.Errorf("etcd record /varve/%s is %w: its ledger is neither on bookies nor in a store", stored.Key, metastore.ErrDamaged)
+		return nil, fmt.Errorf("etcd record /varve/%s is %w: its ledger is neither on bookies nor in a store", stored.Key, etcd.ErrDamaged)
 	}
 	return &wire.ArchivedSpan{Ledger: ledger, Span: span}, nil
 }

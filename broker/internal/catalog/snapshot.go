@@ -13,8 +13,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // snapshot turns etcd, as it was at one revision, into a catalog. It holds the topics and their
@@ -23,7 +23,7 @@ import (
 // Damage to a record that history depends on fails the catalog, so that the last good one stays.
 // Any other damaged record gives way to a stand-in under which a restored cluster loses no message.
 type snapshot struct {
-	etcd    metastore.Snapshot
+	etcd    etcd.Snapshot
 	out     *archive.CatalogWriter
 	records int
 	// flaw describes the first thing that is not in the catalog as it should be.
@@ -35,7 +35,7 @@ func (s *snapshot) note(err error, consequence string) {
 }
 
 func fatal(err error) error {
-	if !errors.Is(err, metastore.ErrDamaged) {
+	if !errors.Is(err, etcd.ErrDamaged) {
 		return err
 	}
 	return fmt.Errorf("%w; a catalog without it would lose history, so the last one stays: put the record back from a snapshot of etcd, or delete its topic", err)
@@ -49,7 +49,7 @@ func (s *snapshot) encode(ctx context.Context, out io.Writer, header *wire.Catal
 	if _, err := s.etcd.Get(ctx, wire.ClusterKey, &cluster); err != nil {
 		return fatal(err)
 	}
-	if _, err := s.etcd.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := s.etcd.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return fatal(err)
 	}
 	topics, err := s.topics(ctx)
@@ -73,7 +73,7 @@ func (s *snapshot) encode(ctx context.Context, out io.Writer, header *wire.Catal
 }
 
 // each calls add for the records under a prefix, with what follows the prefix in their keys.
-func (s *snapshot) each(ctx context.Context, prefix string, add func(name string, stored metastore.Record) error) error {
+func (s *snapshot) each(ctx context.Context, prefix string, add func(name string, stored etcd.Record) error) error {
 	for stored, err := range s.etcd.Scan(ctx, prefix) {
 		if s.records++; err == nil {
 			err = add(stored.Key[len(prefix):], stored)
@@ -88,7 +88,7 @@ func (s *snapshot) each(ctx context.Context, prefix string, add func(name string
 // topics returns the topics in the order of the keys that begin with their uids.
 func (s *snapshot) topics(ctx context.Context) ([]*wire.CatalogTopic, error) {
 	var topics []*wire.CatalogTopic
-	err := s.each(ctx, wire.TopicPrefix, func(name string, stored metastore.Record) error {
+	err := s.each(ctx, wire.TopicPrefix, func(name string, stored etcd.Record) error {
 		if !registry.IsTopicKey(stored.Key) {
 			return nil
 		}
@@ -104,7 +104,7 @@ func (s *snapshot) topics(ctx context.Context) ([]*wire.CatalogTopic, error) {
 
 // addDefinitions adds all that comes before the topics, and gives those their policies.
 func (s *snapshot) addDefinitions(ctx context.Context, topics []*wire.CatalogTopic) error {
-	err := s.each(ctx, wire.StorePrefix, func(name string, stored metastore.Record) error {
+	err := s.each(ctx, wire.StorePrefix, func(name string, stored etcd.Record) error {
 		store := &wire.CatalogStore{Name: name, Record: &wire.StoreRecord{}}
 		if err := stored.Decode(store.GetRecord()); err != nil {
 			return err
@@ -117,7 +117,7 @@ func (s *snapshot) addDefinitions(ctx context.Context, topics []*wire.CatalogTop
 	if err := s.each(ctx, wire.RemotePrefix, s.addRemote); err != nil {
 		return err
 	}
-	err = s.each(ctx, wire.TenantPrefix, func(name string, stored metastore.Record) error {
+	err = s.each(ctx, wire.TenantPrefix, func(name string, stored etcd.Record) error {
 		tenant := &wire.CatalogTenant{Name: name, Record: &wire.TenantRecord{}}
 		tenant.Damaged = s.decodeOrClear(stored, tenant.GetRecord(), "it marks the tenant as damaged")
 		return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Tenant{Tenant: tenant}})
@@ -125,7 +125,7 @@ func (s *snapshot) addDefinitions(ctx context.Context, topics []*wire.CatalogTop
 	if err != nil {
 		return err
 	}
-	err = s.each(ctx, wire.NamespacePrefix, func(name string, stored metastore.Record) error {
+	err = s.each(ctx, wire.NamespacePrefix, func(name string, stored etcd.Record) error {
 		namespace := &wire.CatalogNamespace{Name: name, Record: &wire.NamespaceRecord{}}
 		s.decodeOrClear(stored, namespace.GetRecord(), "it has the namespace without its settings")
 		return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Namespace{Namespace: namespace}})
@@ -133,7 +133,7 @@ func (s *snapshot) addDefinitions(ctx context.Context, topics []*wire.CatalogTop
 	if err != nil {
 		return err
 	}
-	err = s.each(ctx, wire.GrantPrefix, func(scope string, stored metastore.Record) error {
+	err = s.each(ctx, wire.GrantPrefix, func(scope string, stored etcd.Record) error {
 		grants := &wire.CatalogGrants{Scope: scope, Record: &wire.GrantsRecord{}}
 		s.decodeOrClear(stored, grants.GetRecord(), "it lacks those grants")
 		return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Grants{Grants: grants}})
@@ -145,7 +145,7 @@ func (s *snapshot) addDefinitions(ctx context.Context, topics []*wire.CatalogTop
 }
 
 // addRemote names the fields that it copies, so that no secret gets into a store.
-func (s *snapshot) addRemote(name string, stored metastore.Record) error {
+func (s *snapshot) addRemote(name string, stored etcd.Record) error {
 	var rec wire.RemoteRecord
 	if s.decodeOrClear(stored, &rec, "it lacks that remote") {
 		return nil
@@ -156,7 +156,7 @@ func (s *snapshot) addRemote(name string, stored metastore.Record) error {
 	}}})
 }
 
-func (s *snapshot) decodeOrClear(stored metastore.Record, m proto.Message, consequence string) (cleared bool) {
+func (s *snapshot) decodeOrClear(stored etcd.Record, m proto.Message, consequence string) (cleared bool) {
 	err := stored.Decode(m)
 	if err != nil {
 		s.note(err, consequence)
@@ -170,7 +170,7 @@ func (s *snapshot) addPolicies(ctx context.Context, topics []*wire.CatalogTopic)
 	for _, t := range topics {
 		byUID[t.GetRecord().GetUid()] = t
 	}
-	return s.each(ctx, wire.PolicyPrefix, func(scope string, stored metastore.Record) error {
+	return s.each(ctx, wire.PolicyPrefix, func(scope string, stored etcd.Record) error {
 		policy, err := registry.DecodePolicy(stored)
 		if err != nil {
 			s.note(err, "it has a policy that keeps everything in its place")
@@ -198,12 +198,12 @@ func (s *snapshot) addGarbage(ctx context.Context) error {
 		garbage := &wire.CatalogGarbage{Key: strings.TrimPrefix(key, wire.GarbagePrefix), Record: rec}
 		return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Garbage{Garbage: garbage}})
 	}
-	addDeletion := func(_ string, stored metastore.Record) error {
+	addDeletion := func(_ string, stored etcd.Record) error {
 		var deletion wire.DeletionRecord
 		if known := stored.Decode(&deletion) == nil; !known || deletion.GetAttached() {
 			return nil
 		}
-		return s.each(ctx, wire.SpanPrefix+deletion.GetUid()+"/", func(_ string, stored metastore.Record) error {
+		return s.each(ctx, wire.SpanPrefix+deletion.GetUid()+"/", func(_ string, stored etcd.Record) error {
 			var span wire.SpanRecord
 			s.decodeOrClear(stored, &span, "it lacks the objects of that deleted ledger")
 			return add(Remains(stored.Key, &span))
@@ -214,7 +214,7 @@ func (s *snapshot) addGarbage(ctx context.Context) error {
 			return err
 		}
 	}
-	return s.each(ctx, wire.GarbagePrefix, func(_ string, stored metastore.Record) error {
+	return s.each(ctx, wire.GarbagePrefix, func(_ string, stored etcd.Record) error {
 		var rec wire.GarbageRecord
 		s.decodeOrClear(stored, &rec, "it lacks that deletion")
 		return add(stored.Key, &rec)

@@ -13,9 +13,10 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 const (
@@ -34,7 +35,7 @@ type writer struct {
 
 // outcome is how far an attempt got.
 type outcome struct {
-	revision metastore.Revision
+	revision etcd.Revision
 	records  int
 }
 
@@ -90,7 +91,7 @@ func (w *writer) write(ctx context.Context) (outcome, error) {
 
 // unused reports whether the cluster has never had anything to rebuild. It then writes no catalog, so
 // that one which was started only to restore another does not appear in the store as a second choice.
-func (w *writer) unused(ctx context.Context) (metastore.Revision, bool, error) {
+func (w *writer) unused(ctx context.Context) (etcd.Revision, bool, error) {
 	if w.Registry.Catalogued(w.name) > 0 {
 		return 0, false, nil
 	}
@@ -113,7 +114,7 @@ func (w *writer) unused(ctx context.Context) (metastore.Revision, bool, error) {
 	return now.Revision(), true, nil
 }
 
-func (w *writer) list(ctx context.Context, store offload.Store) ([]listed, error) {
+func (w *writer) list(ctx context.Context, store objstore.Store) ([]listed, error) {
 	var found []listed
 	for object, err := range store.List(ctx, archive.CatalogFolder(w.ClusterID)) {
 		if err != nil {
@@ -129,9 +130,9 @@ func (w *writer) list(ctx context.Context, store offload.Store) ([]listed, error
 // turn is the right to write one catalog.
 type turn struct {
 	rec   *wire.CatalogRecord
-	shows metastore.Revision
+	shows etcd.Revision
 	// guard holds until anyone else reserves, or the store's record changes.
-	guard metastore.Txn
+	guard etcd.Txn
 }
 
 func (w *writer) reserve(ctx context.Context, old []listed) (turn, error) {
@@ -141,7 +142,7 @@ func (w *writer) reserve(ctx context.Context, old []listed) (turn, error) {
 	}
 	// A store that was removed while out of reach, and added again, still has the catalogs from before.
 	accounted := max(rec.GetReserved(), int64(store.Created))
-	if stored.Revision != metastore.Absent && stored.Decode(&wire.CatalogRecord{}) != nil {
+	if stored.Revision != etcd.Absent && stored.Decode(&wire.CatalogRecord{}) != nil {
 		accounted = int64(stored.Revision)
 	}
 	for _, c := range old {
@@ -152,23 +153,23 @@ func (w *writer) reserve(ctx context.Context, old []listed) (turn, error) {
 		}
 	}
 	rec.Reserved, rec.RolledBack = max(int64(stored.AsOf), rec.GetReserved()+1), false
-	guard := metastore.Txn{}.If(store.Key, store.Revision)
+	guard := etcd.Txn{}.If(store.Key, store.Revision)
 	at, err := w.Meta.Commit(ctx, guard.If(w.key(), stored.Revision).Put(w.key(), rec))
 	return turn{rec: rec, shows: stored.AsOf, guard: guard.If(w.key(), at)}, err
 }
 
 // read returns the catalog's record, empty if it is missing or damaged, and that of the store, which must be writable.
-func (w *writer) read(ctx context.Context) (rec *wire.CatalogRecord, stored, store metastore.Record, err error) {
+func (w *writer) read(ctx context.Context) (rec *wire.CatalogRecord, stored, store etcd.Record, err error) {
 	var s wire.StoreRecord
 	store, err = w.Meta.Get(ctx, wire.StorePrefix+w.name, &s)
-	if errors.Is(err, metastore.ErrNotFound) || s.GetRemoving() || s.GetReadOnly() {
-		err = metastore.ErrConflict
+	if errors.Is(err, etcd.ErrNotFound) || s.GetRemoving() || s.GetReadOnly() {
+		err = etcd.ErrConflict
 	}
 	if err != nil {
 		return nil, stored, store, err
 	}
 	rec = &wire.CatalogRecord{}
-	if stored, err = w.Meta.Get(ctx, w.key(), rec); errors.Is(err, metastore.ErrNotFound) || errors.Is(err, metastore.ErrDamaged) {
+	if stored, err = w.Meta.Get(ctx, w.key(), rec); errors.Is(err, etcd.ErrNotFound) || errors.Is(err, etcd.ErrDamaged) {
 		rec, err = &wire.CatalogRecord{}, nil
 	}
 	return rec, stored, store, err
@@ -179,23 +180,23 @@ func (w *writer) report(ctx context.Context, cause error) {
 	rec, stored, store, err := w.read(ctx)
 	if text := strings.ToValidUTF8(cause.Error(), "?"); err == nil && rec.GetError() != text && stored.Decode(&wire.CatalogRecord{}) == nil {
 		rec.Error, rec.RolledBack = text, rec.GetRolledBack() || errors.Is(cause, errRolledBack)
-		_, _ = w.Meta.Commit(ctx, metastore.Txn{}.If(store.Key, store.Revision).If(w.key(), stored.Revision).Put(w.key(), rec))
+		_, _ = w.Meta.Commit(ctx, etcd.Txn{}.If(store.Key, store.Revision).If(w.key(), stored.Revision).Put(w.key(), rec))
 	}
 }
 
 // withdraw deletes a catalog that may have landed after its store's removal had deleted the others.
-func (w *writer) withdraw(ctx context.Context, store offload.Store, name string) {
-	if _, err := w.Registry.StoreGuard(metastore.Txn{}, w.name); err == nil {
+func (w *writer) withdraw(ctx context.Context, store objstore.Store, name string) {
+	if _, err := w.Registry.StoreGuard(etcd.Txn{}, w.name); err == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), withdrawTimeout)
 	defer cancel()
-	if _, err := w.Meta.Get(ctx, w.key(), &wire.CatalogRecord{}); errors.Is(err, metastore.ErrNotFound) {
+	if _, err := w.Meta.Get(ctx, w.key(), &wire.CatalogRecord{}); errors.Is(err, etcd.ErrNotFound) {
 		_ = store.Delete(ctx, name) // the cluster has no further business with the store
 	}
 }
 
-func prune(ctx context.Context, store offload.Store, old []listed, outdated func(sequence int64) bool) error {
+func prune(ctx context.Context, store objstore.Store, old []listed, outdated func(sequence int64) bool) error {
 	for _, c := range old {
 		if !outdated(c.sequence) {
 			continue
@@ -219,14 +220,14 @@ func (d *digest) Write(p []byte) (int, error) {
 }
 
 // upload stores an object, and checks that all of it reads back.
-func upload(ctx context.Context, store offload.Store, name string, write func(io.Writer) error) error {
+func upload(ctx context.Context, store objstore.Store, name string, write func(io.Writer) error) error {
 	written, read := &digest{hash: sha256.New()}, sha256.New()
 	var cause error
 	err := store.Put(ctx, name, func(out io.Writer) error {
 		cause = write(io.MultiWriter(out, written))
 		return cause
 	})
-	if errors.Is(cause, metastore.ErrDamaged) { // which is not the store's doing
+	if errors.Is(cause, etcd.ErrDamaged) { // which is not the store's doing
 		return cause
 	}
 	if err != nil {
@@ -238,7 +239,7 @@ func upload(ctx context.Context, store offload.Store, name string, write func(io
 	}
 	_, err = io.Copy(read, body)
 	if err = errors.Join(err, body.Close()); err == nil && !bytes.Equal(read.Sum(nil), written.hash.Sum(nil)) {
-		return fmt.Errorf("catalog %s is %w: it reads back as other bytes than were written", name, offload.ErrDamaged)
+		return fmt.Errorf("catalog %s is %w: it reads back as other bytes than were written", name, formats.ErrDamaged)
 	}
 	return err
 }

@@ -9,9 +9,10 @@ import (
 
 	"github.com/varve/varve/auth"
 	"github.com/varve/varve/internal/access"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
+	"github.com/varve/varve/internal/objstore"
 )
 
 // Kind says what a caller can do about an error.
@@ -56,11 +57,11 @@ func KindOf(err error) Kind {
 		return Unauthenticated
 	case errors.Is(err, access.ErrDenied):
 		return Denied
-	case errors.Is(err, auth.ErrUnavailable), errors.Is(err, ledger.ErrUnavailable), errors.Is(err, ledger.ErrFenced), errors.Is(err, metastore.ErrUnavailable):
+	case errors.Is(err, auth.ErrUnavailable), errors.Is(err, ledger.ErrUnavailable), errors.Is(err, ledger.ErrFenced), errors.Is(err, etcd.ErrUnavailable):
 		return Unavailable
-	case errors.Is(err, offload.ErrDamaged), errors.Is(err, offload.ErrNotFound):
+	case errors.Is(err, formats.ErrDamaged), errors.Is(err, objstore.ErrNotFound):
 		return DataLoss
-	case errors.Is(err, metastore.ErrRefused):
+	case errors.Is(err, etcd.ErrRefused):
 		return Refused
 	}
 	return Internal

@@ -20,9 +20,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/caller"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -41,7 +41,7 @@ const (
 type link struct {
 	name        string
 	addresses   []string
-	record      metastore.Versioned[*wire.RemoteRecord]
+	record      etcd.Versioned[*wire.RemoteRecord]
 	credentials *caller.Credentials
 	secured     bool
 

@@ -7,10 +7,10 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/names"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -20,7 +20,7 @@ func TestADeletedSchemaIsLookedForOnce(t *testing.T) {
 	member, err := embedded.Start(ctx, embedded.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0"})
 	require.NoError(t, err)
 	t.Cleanup(member.Close)
-	meta, err := metastore.Dial([]string{member.Addr()})
+	meta, err := etcd.Dial([]string{member.Addr()})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
 	reg, err := registry.Open(ctx, meta, "c", quorum.Quorum{E: 1, W: 1, A: 1})

@@ -7,14 +7,14 @@ import (
 	"strconv"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/tlsconf"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
 const snapshotPiece = 256 << 10
 
-func describeMember(m metastore.Member) *varvev1.MetaMember {
+func describeMember(m etcd.Member) *varvev1.MetaMember {
 	return &varvev1.MetaMember{Id: strconv.FormatUint(m.ID, 16), Name: m.Name, PeerAddress: m.PeerAddr, ClientAddress: m.ClientAddr, Voting: m.Voting}
 }
 

@@ -12,8 +12,8 @@ import (
 	"github.com/varve/varve/broker/internal/owner/balance"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -31,7 +31,7 @@ func (t *Table) Unload(ctx context.Context, topic registry.Topic, p int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	s, err := t.reach(ctx, topic, p)
-	if err == nil && s.claimed == metastore.Absent { // only an owner can hand it over
+	if err == nil && s.claimed == etcd.Absent { // only an owner can hand it over
 		t.load(s, nil, nil)
 		err = t.settle(ctx, s)
 	}
@@ -89,7 +89,7 @@ func (t *Table) handOver(ctx context.Context, s *slot, to *member) error {
 	to.promised[s] = traffic
 	defer delete(to.promised, s)
 
-	var given metastore.Revision
+	var given etcd.Revision
 	err := errStopping
 	t.occupy(s, func() func() {
 		at, failure := t.give(s, log, to, traffic)
@@ -123,12 +123,12 @@ func (t *Table) handOver(ctx context.Context, s *slot, to *member) error {
 }
 
 // give returns the revision of the record that names the successor. It asks etcd first, so a log stays open while etcd is away.
-func (t *Table) give(s *slot, log *partition.Log, to *member, traffic int64) (metastore.Revision, error) {
+func (t *Table) give(s *slot, log *partition.Log, to *member, traffic int64) (etcd.Revision, error) {
 	key, lease := s.key.record(), t.Lease()
 	asking, cancel := context.WithTimeout(t.ctx, stepTime)
 	defer cancel()
 	stored, err := t.env.Meta.Get(asking, key, &wire.OwnerRecord{})
-	if errors.Is(err, metastore.ErrNotFound) || err == nil && stored.Lease != lease {
+	if errors.Is(err, etcd.ErrNotFound) || err == nil && stored.Lease != lease {
 		return 0, changingHands(s.topic, s.key.partition)
 	}
 	if err != nil {
@@ -138,8 +138,8 @@ func (t *Table) give(s *slot, log *partition.Log, to *member, traffic int64) (me
 		t.closeLog(log, errHandedOver)
 	}
 	record := &wire.OwnerRecord{Address: to.address, FromLease: int64(lease), Traffic: traffic}
-	at, err := t.env.Meta.Commit(t.ctx, metastore.Txn{}.If(key, stored.Revision).PutLeased(key, record, to.lease))
-	if errors.Is(err, metastore.ErrConflict) {
+	at, err := t.env.Meta.Commit(t.ctx, etcd.Txn{}.If(key, stored.Revision).PutLeased(key, record, to.lease))
+	if errors.Is(err, etcd.ErrConflict) {
 		err = fault.New(fault.Unavailable, "partition %d of %s could not be handed to the broker at %s: try again", s.key.partition, s.topic.Name, to.address)
 	}
 	return at, err
@@ -170,7 +170,7 @@ func (t *Table) leave() {
 		moves.SetLimit(closesAtOnce)
 		for _, s := range slots {
 			moves.Go(func() error {
-				if errors.Is(t.pass(ctx, s), metastore.ErrUnavailable) {
+				if errors.Is(t.pass(ctx, s), etcd.ErrUnavailable) {
 					cancel()
 				}
 				return nil

@@ -5,7 +5,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
-	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/internal/etcd"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -18,7 +18,7 @@ func (t *Table) Salvage(ctx context.Context, topic registry.Topic, p int) ([]*va
 		return nil, err
 	}
 	result := make(chan []*varvev1.Loss, 1)
-	t.load(s, func(guard metastore.Txn) error {
+	t.load(s, func(guard etcd.Txn) error {
 		losses, err := partition.Salvage(t.ctx, t.env, topic, p, guard)
 		result <- losses
 		return err

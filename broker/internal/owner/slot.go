@@ -8,8 +8,8 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -32,17 +32,17 @@ type slot struct {
 	serial int
 	topic  registry.Topic // changes only while it is not busy
 
-	log      *partition.Log     // may have ended
-	claimed  metastore.Revision // of the record under which log was loaded
-	busy     chan struct{}      // closed when the load or hand-over under way ends; nil if none is
-	err      error              // of the last load, or why the slot has left the table
+	log      *partition.Log // may have ended
+	claimed  etcd.Revision  // of the record under which log was loaded
+	busy     chan struct{}  // closed when the load or hand-over under way ends; nil if none is
+	err      error          // of the last load, or why the slot has left the table
 	failedAt time.Time
 	queued   bool
 	again    bool // it was wanted while it was busy
 
 	meter meter
 	// from is the lease of the broker that handed it over.
-	from      metastore.LeaseID
+	from      etcd.LeaseID
 	arrivedAt time.Time
 }
 
@@ -170,7 +170,7 @@ func (t *Table) occupy(s *slot, work func() (conclude func())) {
 
 // load starts to claim and load a partition, in place of any log that it has. Prepare runs
 // between claim and load, and then, with mu, at the end; both may be nil. It needs mu.
-func (t *Table) load(s *slot, prepare func(guard metastore.Txn) error, then func()) {
+func (t *Table) load(s *slot, prepare func(guard etcd.Txn) error, then func()) {
 	if now, ok := t.env.Registry.Known(s.topic.Name); ok && now.UID == s.key.uid {
 		s.topic = now
 	}
@@ -193,13 +193,13 @@ func (t *Table) load(s *slot, prepare func(guard metastore.Txn) error, then func
 	})
 }
 
-func (t *Table) open(s *slot, prepare func(guard metastore.Txn) error) (*partition.Log, claim, error) {
+func (t *Table) open(s *slot, prepare func(guard etcd.Txn) error) (*partition.Log, claim, error) {
 	if t.loads.Acquire(t.ctx, 1) != nil {
 		return nil, claim{}, errStopping
 	}
 	defer t.loads.Release(1)
 	c, err := t.claim(t.ctx, s)
-	guard := metastore.Txn{}.If(s.key.record(), c.revision)
+	guard := etcd.Txn{}.If(s.key.record(), c.revision)
 	if err == nil && prepare != nil {
 		err = prepare(guard)
 	}
@@ -225,13 +225,13 @@ func (t *Table) loaded(s *slot, log *partition.Log, c claim, err error) {
 	s.log, s.claimed, s.err = log, c.revision, err
 	s.meter = meter{rate: s.meter.rate, at: time.Now()}
 	if from := c.found.GetFromLease(); from != 0 {
-		s.from, s.arrivedAt, s.meter.rate = metastore.LeaseID(from), time.Now(), float64(c.found.GetTraffic())
+		s.from, s.arrivedAt, s.meter.rate = etcd.LeaseID(from), time.Now(), float64(c.found.GetTraffic())
 	}
 }
 
 // claim is the revision of an ownership record that this broker wrote, and what it found there.
 type claim struct {
-	revision metastore.Revision
+	revision etcd.Revision
 	found    *wire.OwnerRecord
 }
 
@@ -243,12 +243,12 @@ func (t *Table) claim(ctx context.Context, s *slot) (claim, error) {
 	if err == nil && stored.Lease != lease {
 		return claim{}, s.belongsTo(found.GetAddress())
 	}
-	if err != nil && !errors.Is(err, metastore.ErrNotFound) && !errors.Is(err, metastore.ErrDamaged) {
+	if err != nil && !errors.Is(err, etcd.ErrNotFound) && !errors.Is(err, etcd.ErrDamaged) {
 		return claim{}, err
 	}
-	txn := s.topic.Exists(metastore.Txn{}).If(key, stored.Revision).PutLeased(key, &wire.OwnerRecord{Address: t.address}, lease)
+	txn := s.topic.Exists(etcd.Txn{}).If(key, stored.Revision).PutLeased(key, &wire.OwnerRecord{Address: t.address}, lease)
 	at, err := t.env.Meta.Commit(ctx, txn)
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		_, _ = t.env.Registry.Current(ctx, s.topic.Name) // so that a deletion is known by the end of the load
 		err = changingHands(s.topic, s.key.partition)
 	}

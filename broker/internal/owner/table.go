@@ -21,9 +21,9 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -48,8 +48,8 @@ var (
 type Table struct {
 	env       *partition.Env
 	address   string
-	presence  *metastore.Presence
-	followers []*metastore.Follower
+	presence  *etcd.Presence
+	followers []*etcd.Follower
 	evictions evictions
 	reads     topicReads
 	loads     *semaphore.Weighted
@@ -109,7 +109,7 @@ func (t *Table) record(traffic int64, leaving bool) *wire.BrokerRecord {
 func (t *Table) Address() string { return t.address }
 
 // Lease returns this broker's current lease.
-func (t *Table) Lease() metastore.LeaseID { return t.presence.Lease() }
+func (t *Table) Lease() etcd.LeaseID { return t.presence.Lease() }
 
 // Len returns how many partitions this broker serves, or is loading.
 func (t *Table) Len() int {

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/owner/balance"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // view is the brokers' and the owners' records as the watches last showed them. Either may be a moment ahead of the other.
@@ -21,7 +21,7 @@ type view struct {
 	regrouped time.Time          // when takers last changed
 
 	holders    map[slotKey]holder
-	counts     map[metastore.LeaseID]int
+	counts     map[etcd.LeaseID]int
 	former     map[slotKey]string // the last owner of each partition that has lost it, for a lease's length
 	orphanedAt time.Time          // when the last one did
 	changed    chan struct{}      // closed at the next change of holders or takers
@@ -30,7 +30,7 @@ type view struct {
 // member is a broker under one lease.
 type member struct {
 	address string
-	lease   metastore.LeaseID
+	lease   etcd.LeaseID
 	leaving bool
 	traffic int64
 
@@ -48,13 +48,13 @@ type member struct {
 // holder is an ownership record.
 type holder struct {
 	address  string
-	lease    metastore.LeaseID
-	revision metastore.Revision
+	lease    etcd.LeaseID
+	revision etcd.Revision
 }
 
 func newView() view {
 	return view{
-		members: map[string]*member{}, holders: map[slotKey]holder{}, counts: map[metastore.LeaseID]int{},
+		members: map[string]*member{}, holders: map[slotKey]holder{}, counts: map[etcd.LeaseID]int{},
 		former: map[slotKey]string{}, changed: make(chan struct{}),
 	}
 }
@@ -65,7 +65,7 @@ func (v *view) announce() {
 }
 
 func (t *Table) follow(ctx context.Context) error {
-	for prefix, apply := range map[string]func([]metastore.Change, metastore.Revision){
+	for prefix, apply := range map[string]func([]etcd.Change, etcd.Revision){
 		wire.BrokerLeasePrefix: t.brokersChanged, wire.OwnerPrefix: t.ownersChanged,
 	} {
 		f, err := t.env.Meta.Follow(ctx, prefix, apply)
@@ -77,7 +77,7 @@ func (t *Table) follow(ctx context.Context) error {
 	return nil
 }
 
-func (t *Table) brokersChanged(changes []metastore.Change, _ metastore.Revision) {
+func (t *Table) brokersChanged(changes []etcd.Change, _ etcd.Revision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, c := range changes {
@@ -109,7 +109,7 @@ func (t *Table) brokersChanged(changes []metastore.Change, _ metastore.Revision)
 	}
 }
 
-func (t *Table) join(address string, lease metastore.LeaseID) *member {
+func (t *Table) join(address string, lease etcd.LeaseID) *member {
 	m := &member{address: address, lease: lease, promised: map[*slot]int64{}}
 	m.ctx, m.depart = context.WithCancel(t.ctx)
 	if address != t.address {
@@ -118,7 +118,7 @@ func (t *Table) join(address string, lease metastore.LeaseID) *member {
 	return m
 }
 
-func (t *Table) ownersChanged(changes []metastore.Change, _ metastore.Revision) {
+func (t *Table) ownersChanged(changes []etcd.Change, _ etcd.Revision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	defer t.announce()

@@ -14,21 +14,21 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const tellEvery = time.Second
 
 // Pacer keeps the rates of the namespaces that a broker serves.
 type Pacer struct {
-	meta     *metastore.Store
+	meta     *etcd.Store
 	registry *registry.Registry
 	address  string
 	room     int64
-	demands  *metastore.Mirror[*wire.DemandRecord] // by address
-	applied  atomic.Pointer[registry.LimitsView]   // written under mu
+	demands  *etcd.Mirror[*wire.DemandRecord]    // by address
+	applied  atomic.Pointer[registry.LimitsView] // written under mu
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -48,8 +48,8 @@ type Namespace struct {
 
 // Open returns the pacer of the broker at an address. It follows the limits and the other brokers, and tells them nothing until Tell.
 // Room is the memory that the waiting producers of each namespace may hold.
-func Open(ctx context.Context, meta *metastore.Store, reg *registry.Registry, address string, room int64) (*Pacer, error) {
-	demands, err := metastore.NewMirror[*wire.DemandRecord](ctx, meta, wire.DemandPrefix)
+func Open(ctx context.Context, meta *etcd.Store, reg *registry.Registry, address string, room int64) (*Pacer, error) {
+	demands, err := etcd.NewMirror[*wire.DemandRecord](ctx, meta, wire.DemandPrefix)
 	if err != nil {
 		return nil, err
 	}
@@ -163,7 +163,7 @@ func (p *Pacer) share(limit int64, namespace string, kind func(*wire.DemandRecor
 }
 
 // Tell starts keeping the broker's demands under its lease.
-func (p *Pacer) Tell(lease func() metastore.LeaseID) {
+func (p *Pacer) Tell(lease func() etcd.LeaseID) {
 	p.running.Go(func() {
 		for {
 			began := time.Now()
@@ -177,11 +177,11 @@ func (p *Pacer) Tell(lease func() metastore.LeaseID) {
 			told, now := stored.Value, p.measure(stored.Value, time.Since(began))
 			switch key := wire.DemandPrefix + p.address; {
 			case len(now.GetPublish())+len(now.GetColdRead()) == 0:
-				if stored.Revision != metastore.Absent {
-					_, _ = p.meta.Commit(p.ctx, metastore.Txn{}.Delete(key))
+				if stored.Revision != etcd.Absent {
+					_, _ = p.meta.Commit(p.ctx, etcd.Txn{}.Delete(key))
 				}
 			case !maps.Equal(now.GetPublish(), told.GetPublish()) || !maps.Equal(now.GetColdRead(), told.GetColdRead()):
-				_, _ = p.meta.Commit(p.ctx, metastore.Txn{}.PutLeased(key, now, lease()))
+				_, _ = p.meta.Commit(p.ctx, etcd.Txn{}.PutLeased(key, now, lease()))
 			}
 		}
 	})

@@ -7,12 +7,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/nettest"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -21,12 +21,12 @@ type broker struct {
 	*Pacer
 	rates    *Namespace
 	way      *nettest.Proxy
-	presence *metastore.Presence
+	presence *etcd.Presence
 }
 
-func startBroker(t *testing.T, etcd, name string) *broker {
-	b, ctx := &broker{way: nettest.NewProxy(t, etcd)}, t.Context()
-	meta, err := metastore.Dial([]string{b.way.Addr()})
+func startBroker(t *testing.T, addr, name string) *broker {
+	b, ctx := &broker{way: nettest.NewProxy(t, addr)}, t.Context()
+	meta, err := etcd.Dial([]string{b.way.Addr()})
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
 	reg, err := registry.Open(ctx, meta, "c", quorum.Quorum{E: 1, W: 1, A: 1})

@@ -11,7 +11,7 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/entry"
-	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/internal/etcd"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -162,8 +162,8 @@ func (l *Log) nextExpiry() step {
 	}
 	return func(ctx context.Context) error {
 		// Acknowledging for others is as final as deleting, and so is not done under a stale policy.
-		_, err := l.env.Meta.Commit(ctx, p.Guard(metastore.Txn{}))
-		if errors.Is(err, metastore.ErrConflict) {
+		_, err := l.env.Meta.Commit(ctx, p.Guard(etcd.Txn{}))
+		if errors.Is(err, etcd.ErrConflict) {
 			return l.env.Registry.Sync(ctx, l.topic)
 		}
 		if tooLarge && err == nil {

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/broker/internal/subscription"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -28,7 +28,7 @@ type checkpoints struct {
 	end   int64
 
 	next     time.Time
-	revision metastore.Revision
+	revision etcd.Revision
 	// A checkpoint is due at once while fewer have been made than were asked for.
 	asked, made int
 }
@@ -46,10 +46,10 @@ func (l *Log) checkpoint(ctx context.Context) error {
 	key, record := wire.PartitionKey(wire.CheckpointPrefix, l.topic.UID, l.partition), &wire.CheckpointRecord{Cursors: l.subs.Checkpoint(made.end, checkpointBytes)}
 	var old wire.CheckpointRecord
 	stored, err := l.env.Meta.Get(ctx, key, &old)
-	if made.revision = stored.Revision; errors.Is(err, metastore.ErrNotFound) {
+	if made.revision = stored.Revision; errors.Is(err, etcd.ErrNotFound) {
 		err = nil
 	}
-	if errors.Is(err, metastore.ErrDamaged) || err == nil && !proto.Equal(record, &old) {
+	if errors.Is(err, etcd.ErrDamaged) || err == nil && !proto.Equal(record, &old) {
 		made.revision, err = l.env.Meta.Commit(ctx, l.guard.If(key, stored.Revision).Put(key, record))
 	}
 	if err != nil {

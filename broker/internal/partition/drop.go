@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/metastore"
 )
 
 // freshFor is how long the check at the end of an upload vouches for a segment.
@@ -40,9 +40,9 @@ func (l *Log) nextDrop() step {
 	}
 	policy := l.policy()
 	return func(ctx context.Context) error {
-		return l.rewrite(ctx, []span{s}, func(now []span) (span, metastore.Txn, error) {
+		return l.rewrite(ctx, []span{s}, func(now []span) (span, etcd.Txn, error) {
 			if now[0].revision != s.revision {
-				return span{}, metastore.Txn{}, errOvertaken
+				return span{}, etcd.Txn{}, errOvertaken
 			}
 			s.offBookies, s.bookies = true, nil
 			return s, ledger.Delete(policy.Guard(l.guard), s.ledger), nil

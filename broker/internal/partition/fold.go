@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // foldAt is how many ledgers must have left the bookies before they are folded. They join the manifest before them if it has room.
@@ -48,7 +48,7 @@ func (l *Log) nextLeftover() step {
 	}
 	s := l.spans[i]
 	return func(ctx context.Context) error {
-		return l.rewrite(ctx, []span{s}, func(now []span) (span, metastore.Txn, error) {
+		return l.rewrite(ctx, []span{s}, func(now []span) (span, etcd.Txn, error) {
 			next := now[0]
 			next.upload = nil
 			return next, l.discard(l.guard, s.ledger, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{now[0].upload}}), nil

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -144,7 +144,7 @@ func (l *Log) errDiverged(ledger int64) error {
 	return fmt.Errorf("the source's history no longer fits this topic's at ledger %d, as after a restore that lost some: delete the topic, and attach it again", ledger)
 }
 
-func (l *Log) commitFollowed(txn metastore.Txn, trim trimState, spans []span) (err error) {
+func (l *Log) commitFollowed(txn etcd.Txn, trim trimState, spans []span) (err error) {
 	if trim.revision, err = l.env.Meta.Commit(l.ctx, txn.Put(l.trimKey(), trimRecord(trim.base))); err != nil {
 		return l.end(err)
 	}

@@ -12,15 +12,15 @@ import (
 	"github.com/varve/varve/broker/internal/geo"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/subscription"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // Load opens a partition that the caller owns for as long as guard holds. It fences and
 // closes the ledgers that an earlier owner left open, and rebuilds the deduplication
 // marks and the cursors. It needs no store.
-func Load(ctx context.Context, env *Env, topic registry.Topic, partition int, guard metastore.Txn) (*Log, error) {
+func Load(ctx context.Context, env *Env, topic registry.Topic, partition int, guard etcd.Txn) (*Log, error) {
 	l := newLog(env, topic, partition, guard)
 	if err := l.load(ctx); err != nil {
 		return nil, l.end(err)
@@ -28,7 +28,7 @@ func Load(ctx context.Context, env *Env, topic registry.Topic, partition int, gu
 	return l, nil
 }
 
-func newLog(env *Env, topic registry.Topic, partition int, guard metastore.Txn) *Log {
+func newLog(env *Env, topic registry.Topic, partition int, guard etcd.Txn) *Log {
 	l := &Log{
 		env: env, topic: topic, partition: partition, guard: guard,
 		logger: env.Logger.With("topic", topic.Name.String(), "partition", partition),
@@ -46,10 +46,11 @@ func newLog(env *Env, topic registry.Topic, partition int, guard metastore.Txn) 
 }
 
 func (l *Log) load(ctx context.Context) error {
-	var parts errgroup.Group
-	parts.Go(func() error { return l.loadLedgers(ctx) })
-	parts.Go(func() error { return l.loadCursorLedger(ctx) })
-	if err := parts.Wait(); err != nil {
+	// Both records are read, and so their formats checked, before anything is written.
+	if err := sideBySide(ctx, l.loadSpans, l.loadState); err != nil {
+		return err
+	}
+	if err := sideBySide(ctx, l.recoverLast, l.loadCursorLedger); err != nil {
 		return err
 	}
 	if l.topic.Attachment == nil {
@@ -80,6 +81,14 @@ func (l *Log) load(ctx context.Context) error {
 	return nil
 }
 
+func sideBySide(ctx context.Context, steps ...step) error {
+	var group errgroup.Group
+	for _, do := range steps {
+		group.Go(func() error { return do(ctx) })
+	}
+	return group.Wait()
+}
+
 // stampRecovered gives the last ledger its origins, which were not known yet if a recovery has closed it.
 func (l *Log) stampRecovered(ctx context.Context) (err error) {
 	origins := l.origins.durable.encode()
@@ -105,9 +114,9 @@ func (l *Log) syncTopic(ctx context.Context) error {
 	return nil
 }
 
-func (l *Log) loadLedgers(ctx context.Context) error {
-	if err := l.loadSpans(ctx); err != nil || len(l.spans) == 0 || l.last().closed() {
-		return err
+func (l *Log) recoverLast(ctx context.Context) error {
+	if len(l.spans) == 0 || l.last().closed() {
+		return nil
 	}
 	recovered, err := l.env.Ledgers.Recover(ctx, l.last().ledger, l.guard)
 	if err != nil {

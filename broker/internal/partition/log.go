@@ -24,11 +24,12 @@ import (
 	"github.com/varve/varve/broker/internal/tailcache"
 	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 // Env is what all of a broker's logs share.
@@ -41,11 +42,11 @@ type Env struct {
 	// Peering is how this broker and the other nodes know one another.
 	Peering rpc.Peering
 
-	Meta      *metastore.Store
+	Meta      *etcd.Store
 	Registry  *registry.Registry
 	Ledgers   *ledger.Client
 	Cache     *tailcache.Cache
-	Cold      *offload.ColdReader
+	Cold      *objstore.ColdReader
 	Manifests *Manifests
 	Logger    *slog.Logger
 
@@ -70,6 +71,8 @@ type Env struct {
 	Jobs sync.WaitGroup
 
 	saving atomic.Int64 // the logs with changes of cursors to save
+
+	storeHung nap.Stamp // when Dispensable last waited in vain
 }
 
 // Totals counts the work of all of a broker's logs.
@@ -98,7 +101,7 @@ type Log struct {
 	env       *Env
 	topic     registry.Topic // for its name, uid and attachment
 	partition int
-	guard     metastore.Txn // holds while this Log's broker owns the partition, and has not loaded it again
+	guard     etcd.Txn // holds while this Log's broker owns the partition, and has not loaded it again
 	logger    *slog.Logger
 	lane      *tailcache.Lane
 	reads     TierCounts
@@ -146,11 +149,11 @@ type Log struct {
 	latest                                   registry.Topic
 
 	// Of offloading.
-	run          *OffloadRun        // the one that reaches furthest
-	forceThrough int64              // ledgers up to this id are offloaded whatever the policy says
-	attempt      attempt            // of the last upload
-	committedAt  metastore.Revision // of the last segment
-	rechecked    string             // the last segment to pass the look before its bookie copy goes
+	run          *OffloadRun   // the one that reaches furthest
+	forceThrough int64         // ledgers up to this id are offloaded whatever the policy says
+	attempt      attempt       // of the last upload
+	committedAt  etcd.Revision // of the last segment
+	rechecked    string        // the last segment to pass the look before its bookie copy goes
 	checkpoints  checkpoints
 
 	// Of retention: when it last closed a ledger, and when it last found nothing due in a manifest.
@@ -238,7 +241,7 @@ func (l *Log) endLocked(why error) {
 	if l.Err() != nil {
 		return
 	}
-	if errors.Is(why, metastore.ErrConflict) {
+	if errors.Is(why, etcd.ErrConflict) {
 		why = ledger.ErrFenced
 	}
 	if fault.KindOf(why) != fault.NotFound {

@@ -6,8 +6,8 @@ import (
 	"math"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/metastore"
 )
 
 // Bounds of the pause after a job has failed.
@@ -89,7 +89,7 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		// A conflict means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
-		if errors.Is(err, metastore.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
+		if errors.Is(err, etcd.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
 			l.endLocked(err)
 		}
 		if ctx.Err() != nil && l.Err() == nil {

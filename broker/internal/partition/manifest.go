@@ -14,8 +14,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 // memberSize is about the memory of one ledger of a manifest, besides its object's name.
@@ -104,7 +104,7 @@ func (l *Log) readManifest(ctx context.Context, s span) ([]span, error) {
 	if err != nil {
 		return nil, err
 	}
-	object, err := offload.ReadObject(ctx, store, s.segment.GetName(), min(s.segment.GetSize(), archive.MaxManifest))
+	object, err := objstore.ReadRange(ctx, store, s.segment.GetName(), 0, min(s.segment.GetSize(), archive.MaxManifest))
 	var archived []*wire.ArchivedSpan
 	if err == nil {
 		archived, err = archive.Unfold(&wire.ArchivedSpan{Ledger: s.ledger, Span: s.encode()}, object)

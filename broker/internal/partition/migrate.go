@@ -7,9 +7,9 @@ import (
 	"slices"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 // migrated is the first ledgers of a folded span, as they are in the store that it is moving to.
@@ -77,10 +77,10 @@ func (l *Log) nextMigration() step {
 }
 
 // migrationGuard holds while the migration is still the topic's, since the sweep takes the objects of any other for orphans.
-func (l *Log) migrationGuard(began registry.Topic) (metastore.Txn, error) {
+func (l *Log) migrationGuard(began registry.Topic) (etcd.Txn, error) {
 	topic, _ := l.env.Registry.Known(began.Name)
 	if topic.Migration.GetAttempt() != began.Migration.GetAttempt() {
-		return metastore.Txn{}, errOvertaken
+		return etcd.Txn{}, errOvertaken
 	}
 	return l.env.Registry.StoreGuard(topic.Guard(l.guard), topic.Migration.GetTo())
 }
@@ -90,7 +90,7 @@ func (l *Log) migrateLedger(ctx context.Context, topic registry.Topic, s span, p
 	if err != nil {
 		return err
 	}
-	return l.rewrite(ctx, []span{s}, func(now []span) (span, metastore.Txn, error) {
+	return l.rewrite(ctx, []span{s}, func(now []span) (span, etcd.Txn, error) {
 		txn, err := l.migrationGuard(topic)
 		next := now[0]
 		next.segment, next.damaged = moved, false
@@ -152,7 +152,7 @@ func (l *Log) copyLedger(ctx context.Context, topic registry.Topic, s span, prev
 		if err := l.checkFooter(ctx, copied, previous); !isDamage(err) {
 			return moved, err
 		}
-	} else if !errors.Is(err, offload.ErrNotFound) {
+	} else if !errors.Is(err, objstore.ErrNotFound) {
 		return nil, err
 	}
 	l.abortUploads(ctx, store, moved.GetName())

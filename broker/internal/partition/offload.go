@@ -12,9 +12,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 // dueUpload returns the oldest ledger that is in no store, if it should be. It needs mu.
@@ -72,7 +72,7 @@ type attempt struct {
 
 // upload records the intent, uploads and verifies the segment, and commits it. An earlier intent becomes garbage.
 // Each step compares the span's revision, so that cannot happen to one whose commit got through unconfirmed.
-func (l *Log) upload(ctx context.Context, s span, info offload.SegmentInfo, storeName string) error {
+func (l *Log) upload(ctx context.Context, s span, info objstore.SegmentInfo, storeName string) error {
 	store, err := l.env.Registry.Store(ctx, storeName)
 	if err != nil {
 		return err
@@ -86,7 +86,7 @@ func (l *Log) upload(ctx context.Context, s span, info offload.SegmentInfo, stor
 		txn = l.discard(txn, s.ledger, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{s.upload}})
 	}
 	s.upload = &wire.SpanRecord_Object{Store: storeName, Name: info.ObjectName()}
-	if err := l.saveSpan(ctx, txn, &s); errors.Is(err, metastore.ErrConflict) {
+	if err := l.saveSpan(ctx, txn, &s); errors.Is(err, etcd.ErrConflict) {
 		return l.afterConflict(ctx, s)
 	} else if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (l *Log) upload(ctx context.Context, s span, info offload.SegmentInfo, stor
 }
 
 // abortUploads clears away what earlier tries at an object have left unfinished, as far as the store lets it.
-func (l *Log) abortUploads(ctx context.Context, store offload.Store, name string) {
+func (l *Log) abortUploads(ctx context.Context, store objstore.Store, name string) {
 	for upload, err := range store.Uploads(ctx, name) {
 		if err == nil {
 			err = upload.Abort(ctx)
@@ -115,7 +115,7 @@ func (l *Log) abortUploads(ctx context.Context, store offload.Store, name string
 }
 
 // writeSegment writes and verifies a ledger's segment, from whichever tier has its entries.
-func (l *Log) writeSegment(ctx context.Context, store offload.Store, storeName string, info offload.SegmentInfo, s span) (int64, error) {
+func (l *Log) writeSegment(ctx context.Context, store objstore.Store, storeName string, info objstore.SegmentInfo, s span) (int64, error) {
 	end, err := l.env.Transfers.begin(ctx, transferKind{store: storeName, paced: l.policy().OffloadRate != math.MaxInt64})
 	if err != nil {
 		return 0, err
@@ -126,7 +126,7 @@ func (l *Log) writeSegment(ctx context.Context, store offload.Store, storeName s
 	}
 	origins, _ := s.origins.MarshalVT() // cannot fail
 	info.Origins = string(origins)
-	return offload.WriteSegment(ctx, store, info, l.pacedEntries(ctx, s))
+	return objstore.WriteSegment(ctx, store, info, l.pacedEntries(ctx, s))
 }
 
 // pacedEntries yields a closed span's entries, no faster than the policy allows at the time.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 const (
@@ -42,7 +42,7 @@ type reader struct {
 	next Position
 	// most, if set, limits the entries of one read. What bookies return is then kept for the next, and for other such readers.
 	most int64
-	cold *offload.Stream
+	cold *objstore.Stream
 	// toll is nil for the broker's own reads, which no rate holds up.
 	toll *toll
 
@@ -152,7 +152,7 @@ func (r *reader) fetchCold(ctx context.Context, s, following span, first int64, 
 	if err != nil {
 		return nil, err
 	}
-	var next *offload.Segment
+	var next *objstore.Segment
 	if following.offBookies {
 		if n, err := l.segmentOf(ctx, following); err == nil {
 			next = &n
@@ -173,17 +173,17 @@ func (r *reader) fetchCold(ctx context.Context, s, following span, first int64, 
 	return entries, nil
 }
 
-func (l *Log) segmentOf(ctx context.Context, s span) (offload.Segment, error) {
+func (l *Log) segmentOf(ctx context.Context, s span) (objstore.Segment, error) {
 	store, err := l.env.Registry.Store(ctx, s.segment.GetStore())
 	uid := cmp.Or(l.topic.Attachment.GetUid(), l.topic.UID)
-	return offload.Segment{Store: store, Object: s.segment.GetName(), Size: s.segment.GetSize(), TopicUID: uid, Ledger: s.ledger}, err
+	return objstore.Segment{Store: store, Object: s.segment.GetName(), Size: s.segment.GetSize(), TopicUID: uid, Ledger: s.ledger}, err
 }
 
 // storeFault names the store in an error, and makes it worth a retry unless the object is damaged or gone.
 // For an attached topic, one that is gone may have been moved by a source that has yet to be heard from.
 func (l *Log) storeFault(object *wire.SpanRecord_Object, err error) error {
 	kind := cmp.Or(fault.KindOf(err), fault.Unavailable)
-	if l.topic.Attachment != nil && errors.Is(err, offload.ErrNotFound) {
+	if l.topic.Attachment != nil && errors.Is(err, objstore.ErrNotFound) {
 		kind = fault.Unavailable
 	}
 	return fault.Wrap(kind, fmt.Errorf("store %s: %w", object.GetStore(), err))

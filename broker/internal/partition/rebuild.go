@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 // rebuildManifest writes a folded span's manifest anew, by following its segments' footers back from the last.
@@ -29,7 +29,7 @@ func (l *Log) rebuildManifest(ctx context.Context, s span, previous int64) error
 		if err != nil {
 			return err
 		}
-		got, err := offload.Summarize(ctx, segment)
+		got, err := objstore.Summarize(ctx, segment)
 		if err != nil {
 			return err
 		}

@@ -10,9 +10,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -30,7 +30,7 @@ var errExpired = errors.New("retention is deleting the ledger")
 type trimState struct {
 	// base is the last span that was deleted, as far as it bears on those after it.
 	base     span
-	revision metastore.Revision
+	revision etcd.Revision
 	// through is the last ledger of a deletion that is under way or whose outcome is unknown, or 0.
 	through int64
 }
@@ -49,7 +49,7 @@ func baseOf(rec *wire.TrimRecord) span {
 func (l *Log) loadTrim(ctx context.Context) error {
 	var rec wire.TrimRecord
 	stored, err := l.env.Meta.Get(ctx, l.trimKey(), &rec)
-	if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return err
 	}
 	l.trim = trimState{base: baseOf(&rec), revision: stored.Revision}
@@ -130,7 +130,7 @@ func (l *Log) trimFold(ctx context.Context) error {
 		garbage.Objects = append(garbage.Objects, m.segment)
 	}
 	txn := l.putSpan(l.discard(topic.Guard(policy.Guard(l.guard)), members[n-1].ledger, garbage), rest)
-	return l.commitTrim(ctx, txn, members[n-1], func(at metastore.Revision) {
+	return l.commitTrim(ctx, txn, members[n-1], func(at etcd.Revision) {
 		rest.revision = at
 		l.spans[0] = rest
 	})
@@ -203,16 +203,16 @@ func (l *Log) trimExpired(ctx context.Context) error {
 		}
 	}
 	n := len(doomed)
-	return l.commitTrim(ctx, txn, doomed[n-1], func(metastore.Revision) {
+	return l.commitTrim(ctx, txn, doomed[n-1], func(etcd.Revision) {
 		l.spans, l.dropped, l.offloaded = slices.Clone(l.spans[n:]), max(l.dropped-n, 0), max(l.offloaded-n, 0)
 	})
 }
 
 // commitTrim commits a deletion of all up to the end of a ledger, and then calls apply with mu held. It needs the pin.
-func (l *Log) commitTrim(ctx context.Context, txn metastore.Txn, last span, apply func(metastore.Revision)) error {
+func (l *Log) commitTrim(ctx context.Context, txn etcd.Txn, last span, apply func(etcd.Revision)) error {
 	base := trimRecord(last)
 	revision, err := l.env.Meta.Commit(ctx, txn.If(l.trimKey(), l.trim.revision).Put(l.trimKey(), base))
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		return l.settleTrim(ctx)
 	}
 	if err != nil {

@@ -6,9 +6,9 @@ import (
 	"slices"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 // Offloaded spans are changed by several kinds of work, most of which wait for a store. None holds
@@ -18,15 +18,15 @@ import (
 // errOvertaken says that work was given up because its spans, or a record that it rested on, changed meanwhile.
 var errOvertaken = errors.New("it was overtaken by another change")
 
-func (l *Log) segmentInfo(ledger, previous int64, attempt string) offload.SegmentInfo {
-	return offload.SegmentInfo{
+func (l *Log) segmentInfo(ledger, previous int64, attempt string) objstore.SegmentInfo {
+	return objstore.SegmentInfo{
 		Cluster: l.env.ClusterID, Topic: l.topic.Name.String(), TopicUID: l.topic.UID, Partition: l.partition,
 		Ledger: ledger, PreviousLedger: previous, Attempt: attempt,
 	}
 }
 
 // discard adds the filing of objects that nothing refers to any more. Each filing has a key of its own, so none replaces another.
-func (l *Log) discard(txn metastore.Txn, ledger int64, garbage *wire.GarbageRecord) metastore.Txn {
+func (l *Log) discard(txn etcd.Txn, ledger int64, garbage *wire.GarbageRecord) etcd.Txn {
 	garbage.Objects = slices.DeleteFunc(garbage.Objects, func(o *wire.SpanRecord_Object) bool { return o == nil })
 	if len(garbage.GetObjects())+len(garbage.GetManifests()) == 0 {
 		return txn
@@ -36,7 +36,7 @@ func (l *Log) discard(txn metastore.Txn, ledger int64, garbage *wire.GarbageReco
 
 // rewrite replaces consecutive offloaded spans, if they still have the same objects, by one that ends as the
 // last does. Change gets them as they are now, and returns that span and what to commit along with it.
-func (l *Log) rewrite(ctx context.Context, spans []span, change func(now []span) (span, metastore.Txn, error)) error {
+func (l *Log) rewrite(ctx context.Context, spans []span, change func(now []span) (span, etcd.Txn, error)) error {
 	if !l.etcdAnswers(ctx) { // asked again, since the step has been busy with a store for however long since it began
 		return errNoEtcd
 	}
@@ -60,7 +60,7 @@ func (l *Log) rewrite(ctx context.Context, spans []span, change func(now []span)
 	}
 	revision, err := l.env.Meta.Commit(l.ctx, l.putSpan(txn, next))
 	switch {
-	case errors.Is(err, metastore.ErrConflict):
+	case errors.Is(err, etcd.ErrConflict):
 		return l.afterConflict(ctx, next)
 	case err != nil: // if it got through, objects that this log knows will be deleted
 		return l.end(err)
@@ -79,7 +79,7 @@ func (l *Log) rewrite(ctx context.Context, spans []span, change func(now []span)
 // conflict was over a policy, a store or the topic: it then catches up with those, and returns errOvertaken.
 func (l *Log) afterConflict(ctx context.Context, s span) error {
 	_, err := l.env.Meta.Commit(ctx, l.guard.If(l.spanKey(s.ledger), s.revision))
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		return l.end(err)
 	}
 	if err == nil {
@@ -96,7 +96,7 @@ func (l *Log) afterConflict(ctx context.Context, s span) error {
 
 // intend records, on an offloaded span, that an object is about to be written. Any earlier intent becomes garbage.
 func (l *Log) intend(ctx context.Context, s span, object *wire.SpanRecord_Object) error {
-	return l.rewrite(ctx, []span{s}, func(now []span) (span, metastore.Txn, error) {
+	return l.rewrite(ctx, []span{s}, func(now []span) (span, etcd.Txn, error) {
 		next := now[0]
 		txn, err := l.env.Registry.StoreGuard(l.guard, object.GetStore())
 		txn = l.discard(txn, s.ledger, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{next.upload}})
@@ -107,8 +107,8 @@ func (l *Log) intend(ctx context.Context, s span, object *wire.SpanRecord_Object
 
 // fulfil commits an object that was intended on the last of some spans, as the segment or manifest of the span
 // that replaces them. Garbage lists what else goes, besides the spans' other intents.
-func (l *Log) fulfil(ctx context.Context, txn metastore.Txn, spans []span, next span, garbage *wire.GarbageRecord) error {
-	return l.rewrite(ctx, spans, func(now []span) (span, metastore.Txn, error) {
+func (l *Log) fulfil(ctx context.Context, txn etcd.Txn, spans []span, next span, garbage *wire.GarbageRecord) error {
+	return l.rewrite(ctx, spans, func(now []span) (span, etcd.Txn, error) {
 		last := &now[len(now)-1]
 		if last.upload.GetName() != next.segment.GetName() {
 			return span{}, txn, errOvertaken

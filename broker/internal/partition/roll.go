@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/metastore"
 )
 
 // openLedger is the ledger that takes appends. One is opened only when an entry is at hand for it.
@@ -82,7 +82,7 @@ func (l *Log) openLedger() error {
 	s := span{before: previous.after, firstTime: max(time.Now().UnixNano(), previous.lastTime), extent: extent{after: previous.after, lastTime: previous.lastTime}}
 	writer, err := l.env.Ledgers.Create(l.ctx, ledger.Spec{
 		Owner: l.owner(), Quorum: policy.Quorum, Guard: l.guard, OnProgress: l.confirm,
-		Also: func(txn metastore.Txn, id int64) metastore.Txn {
+		Also: func(txn etcd.Txn, id int64) etcd.Txn {
 			s.ledger = id
 			return l.putSpan(txn, s)
 		},

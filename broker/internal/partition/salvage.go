@@ -7,34 +7,19 @@ import (
 
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
 // maxLosses is how many ranges of one ledger are reported one by one.
 const maxLosses = 100
 
-// Dispensable reports whether a ledger may leave the bookies without its owner's doing:
-// it is in a store and its catalog, and the snapshot of the marks covers it.
-func (env *Env) Dispensable(ctx context.Context, l ledger.Ledger) bool {
-	var span wire.SpanRecord
-	var state wire.StateRecord
-	stored, err := env.Meta.Get(ctx, wire.SpanKey(l.Owner.TopicUID, l.Owner.Partition, l.ID), &span)
-	if err != nil || stored.Revision > env.Registry.Catalogued(span.GetSegment().GetStore()) {
-		return false
-	}
-	if _, err := env.Meta.Get(ctx, wire.PartitionKey(wire.StatePrefix, l.Owner.TopicUID, l.Owner.Partition), &state); err != nil {
-		return false
-	}
-	return span.GetSegment() != nil && !span.GetDamaged() && coveredBy(&state).Compare(Position{Ledger: l.ID, Entry: span.GetEntries()}) >= 0
-}
-
 // Salvage makes a partition loadable and readable by giving up, for good, whatever is only
 // on bookies that do not answer. An entry that is lost is replaced by one without
 // messages, so all others keep their ids. It returns what was lost, also with an error.
-func Salvage(ctx context.Context, env *Env, topic registry.Topic, partition int, guard metastore.Txn) ([]*varvev1.Loss, error) {
+func Salvage(ctx context.Context, env *Env, topic registry.Topic, partition int, guard etcd.Txn) ([]*varvev1.Loss, error) {
 	s := &salvage{Log: newLog(env, topic, partition, guard)}
 	defer s.cancel(nil)
 	if err := s.run(ctx); err != nil {
@@ -55,7 +40,7 @@ func (s *salvage) report(ledger int64, format string, args ...any) {
 }
 
 func (s *salvage) run(ctx context.Context) error {
-	if err := s.loadSpans(ctx); err != nil {
+	if err := sideBySide(ctx, s.loadSpans, s.loadState); err != nil {
 		return err
 	}
 	for i := s.offloaded; i < len(s.spans); i++ {
@@ -101,10 +86,10 @@ func (s *salvage) salvageSpan(ctx context.Context, i int) error {
 
 // salvageCursorLedger gives up a cursor ledger that cannot be read. Its subscriptions start over, so that they miss nothing.
 func (s *salvage) salvageCursorLedger(ctx context.Context) error {
-	if err := s.loadState(ctx); err != nil || s.state.record.GetLedger() == 0 {
-		return err
-	}
 	old := s.state.record.GetLedger()
+	if old == 0 {
+		return nil
+	}
 	closed, doubt, err := s.env.Ledgers.RecoverAcceptingLoss(ctx, old, s.guard)
 	if err != nil {
 		return err

@@ -11,9 +11,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/subscription"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -126,7 +126,7 @@ func (l *Log) saveChanges(ctx context.Context) error {
 	asked, before := s.asked, s.err
 	s.mu.Unlock()
 	err := l.writeChanges(ctx)
-	if errors.Is(err, metastore.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
+	if errors.Is(err, etcd.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
 		return l.end(err)
 	}
 	if err != nil && before == nil && l.Err() == nil {

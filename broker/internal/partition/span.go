@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // span is one ledger's place in the partition. Only the open one may be empty. A folded
@@ -29,7 +29,7 @@ type span struct {
 	offloadedAt time.Time
 	offBookies  bool
 
-	revision metastore.Revision
+	revision etcd.Revision
 	bookies  *ledger.Reader
 }
 
@@ -73,7 +73,7 @@ func (s span) encode() *wire.SpanRecord {
 	return rec
 }
 
-func (l *Log) decodeSpan(stored metastore.Record) (span, error) {
+func (l *Log) decodeSpan(stored etcd.Record) (span, error) {
 	id, err := wire.LastNumber(stored.Key)
 	if err != nil {
 		return span{}, err
@@ -109,12 +109,12 @@ func spanOf(id int64, rec *wire.SpanRecord) span {
 func (l *Log) spanKey(ledger int64) string { return wire.SpanKey(l.topic.UID, l.partition, ledger) }
 
 // putSpan adds the writing of a span, over the revision that it has, to a transaction.
-func (l *Log) putSpan(txn metastore.Txn, s span) metastore.Txn {
+func (l *Log) putSpan(txn etcd.Txn, s span) etcd.Txn {
 	return txn.If(l.spanKey(s.ledger), s.revision).Put(l.spanKey(s.ledger), s.encode())
 }
 
 // saveSpan stores a change to the span that is being uploaded, together with txn, and then makes it in memory.
-func (l *Log) saveSpan(ctx context.Context, txn metastore.Txn, s *span) error {
+func (l *Log) saveSpan(ctx context.Context, txn etcd.Txn, s *span) error {
 	revision, err := l.env.Meta.Commit(ctx, l.putSpan(txn, *s))
 	if err != nil {
 		return err

@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 // cursorState is what etcd says about the cursor ledger. It is read with mu or the saver's turn held, and changed with both.
 type cursorState struct {
 	record   *wire.StateRecord
-	revision metastore.Revision
+	revision etcd.Revision
 	// open is nil while the cursor ledger takes no changes: the next one then brings a snapshot.
 	open *stateWriter
 	// leftover says that an earlier owner left an unfinished ledger, which a snapshot deletes.
@@ -63,9 +63,9 @@ func (l *Log) snapshotDue() bool {
 func (l *Log) stateKey() string { return wire.PartitionKey(wire.StatePrefix, l.topic.UID, l.partition) }
 
 func (l *Log) loadState(ctx context.Context) error {
-	l.state.record = &wire.StateRecord{}
+	l.state.record = &wire.StateRecord{Format: wire.CursorFormat}
 	stored, err := l.env.Meta.Get(ctx, l.stateKey(), l.state.record)
-	if l.state.revision = stored.Revision; errors.Is(err, metastore.ErrNotFound) {
+	if l.state.revision = stored.Revision; errors.Is(err, etcd.ErrNotFound) {
 		return nil
 	}
 	l.state.leftover = l.state.record.GetUnfinished() != 0
@@ -74,9 +74,6 @@ func (l *Log) loadState(ctx context.Context) error {
 
 // loadCursorLedger fences the cursor ledger, and restores the marks and cursors from it.
 func (l *Log) loadCursorLedger(ctx context.Context) error {
-	if err := l.loadState(ctx); err != nil {
-		return err
-	}
 	for _, origin := range l.state.record.GetOrigins().GetMarks() {
 		l.origins.restore(origin)
 	}
@@ -168,7 +165,7 @@ func (l *Log) rollCursorLedger(ctx context.Context) error {
 	defer l.env.Snapshots.Release(1)
 	l.mu.Lock()
 	parts, covers, counted := l.marks.snapshot(), l.last().end(), l.uncovered
-	next := &wire.StateRecord{CoversLedger: covers.Ledger, CoversEntry: covers.Entry, Origins: l.origins.durable.encode()}
+	next := &wire.StateRecord{Format: wire.CursorFormat, CoversLedger: covers.Ledger, CoversEntry: covers.Entry, Origins: l.origins.durable.encode()}
 	l.mu.Unlock()
 	commit, subscribed := l.env.Meta.Commit, !l.subs.Empty() || !l.replication.Empty()
 
@@ -218,7 +215,7 @@ func (l *Log) beginCursorLedger(ctx context.Context) (*stateWriter, error) {
 	var err error
 	w.writer, err = l.env.Ledgers.Create(ctx, ledger.Spec{
 		Owner: l.owner(), Quorum: policy.Quorum, Guard: l.guard, OnProgress: w.signal, Bookkeeping: true,
-		Also: func(txn metastore.Txn, id int64) metastore.Txn {
+		Also: func(txn etcd.Txn, id int64) etcd.Txn {
 			if old := l.state.record.GetUnfinished(); old != 0 {
 				txn = ledger.Delete(txn, old)
 			}

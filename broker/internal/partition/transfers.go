@@ -4,11 +4,11 @@ import (
 	"context"
 	"sync"
 
-	"github.com/varve/varve/offload"
+	"github.com/varve/varve/internal/objstore"
 )
 
 // transferBytes is the memory of one upload, or of one segment being verified.
-const transferBytes = offload.UploadMemory + 2*readBytes
+const transferBytes = objstore.UploadMemory + 2*readBytes
 
 // Transfers limits how many segments a broker writes or verifies at a time. Each kind of transfer can
 // always run one, beyond the budget if need be, so that a store which hangs or a low rate holds up only its own kind.

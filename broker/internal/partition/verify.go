@@ -8,9 +8,10 @@ import (
 	"time"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -37,7 +38,7 @@ func (l *Log) Verify(ctx context.Context, repair bool, report func(*varvev1.Veri
 }
 
 func isDamage(err error) bool {
-	return errors.Is(err, offload.ErrDamaged) || errors.Is(err, offload.ErrNotFound)
+	return errors.Is(err, formats.ErrDamaged) || errors.Is(err, objstore.ErrNotFound)
 }
 
 type verification struct {
@@ -124,7 +125,7 @@ func (v *verification) damage(s span, what error, mend func() error) []*varvev1.
 
 // markDamaged keeps a ledger on the bookies until its segment is replaced.
 func (l *Log) markDamaged(ctx context.Context, s span) error {
-	return l.rewrite(ctx, []span{s}, func(now []span) (span, metastore.Txn, error) {
+	return l.rewrite(ctx, []span{s}, func(now []span) (span, etcd.Txn, error) {
 		now[0].damaged = !now[0].offBookies
 		return now[0], l.guard, nil
 	})
@@ -153,18 +154,18 @@ func (l *Log) checkFooter(ctx context.Context, s span, previous int64) error {
 	}
 	size, err := segment.Store.Size(ctx, segment.Object)
 	if err == nil && size != segment.Size {
-		err = fmt.Errorf("segment %s: %w: it has %d bytes, and %d were written", segment.Object, offload.ErrDamaged, size, segment.Size)
+		err = fmt.Errorf("segment %s: %w: it has %d bytes, and %d were written", segment.Object, formats.ErrDamaged, size, segment.Size)
 	}
-	var got offload.Summary
+	var got objstore.Summary
 	if err == nil {
-		got, err = offload.Summarize(ctx, segment)
+		got, err = objstore.Summarize(ctx, segment)
 	}
 	switch {
 	case err != nil:
 	case got.PreviousLedger != previous:
-		err = fmt.Errorf("segment %s: %w: it follows ledger %d, and the one before it here is %d", segment.Object, offload.ErrDamaged, got.PreviousLedger, previous)
+		err = fmt.Errorf("segment %s: %w: it follows ledger %d, and the one before it here is %d", segment.Object, formats.ErrDamaged, got.PreviousLedger, previous)
 	case got.Partition != l.partition || got.Entries != s.entries || (totals{got.MessagesBefore, got.BytesBefore}) != s.before && got.Messages > 0:
-		err = fmt.Errorf("segment %s: %w: it does not hold the entries that ledger %d has", segment.Object, offload.ErrDamaged, s.ledger)
+		err = fmt.Errorf("segment %s: %w: it does not hold the entries that ledger %d has", segment.Object, formats.ErrDamaged, s.ledger)
 	default:
 		return nil
 	}
@@ -185,7 +186,7 @@ func (l *Log) checkBlocks(ctx context.Context, s span) error {
 		return err
 	}
 	defer end()
-	cold := offload.NewColdReader(offload.UploadMemory)
+	cold := objstore.NewColdReader(objstore.UploadMemory)
 	defer cold.Close()
 	for stream, next := cold.NewStream(), int64(0); next < s.entries; {
 		entries, err := stream.Read(ctx, segment, nil, next, readBytes)

@@ -11,10 +11,10 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -53,11 +53,11 @@ func Delete(ctx context.Context, env *partition.Env, name names.Topic, uid strin
 // fencer finishes what a broker began in Delete. Every broker has one, so that no name waits for an election.
 type fencer struct {
 	env  *partition.Env
-	seen map[string]metastore.Revision // in the last pass
+	seen map[string]etcd.Revision // in the last pass
 }
 
 func (f *fencer) pass(ctx context.Context) error {
-	seen := map[string]metastore.Revision{}
+	seen := map[string]etcd.Revision{}
 	var failure error
 	for stored, err := range f.env.Meta.Scan(ctx, wire.FencingPrefix, "") {
 		if err != nil {
@@ -78,7 +78,7 @@ func (f *fencer) pass(ctx context.Context) error {
 func freeName(ctx context.Context, env *partition.Env, key string) error {
 	var deletion wire.DeletionRecord
 	stored, err := env.Meta.Get(ctx, key, &deletion)
-	if errors.Is(err, metastore.ErrNotFound) {
+	if errors.Is(err, etcd.ErrNotFound) {
 		return nil
 	}
 	if err == nil && !deletion.GetAttached() {
@@ -87,8 +87,8 @@ func freeName(ctx context.Context, env *partition.Env, key string) error {
 	if err != nil {
 		return err
 	}
-	_, err = env.Meta.Commit(ctx, metastore.Txn{}.If(key, stored.Revision).Delete(key).Put(wire.DeletionPrefix+deletion.GetUid(), &deletion))
-	if errors.Is(err, metastore.ErrConflict) {
+	_, err = env.Meta.Commit(ctx, etcd.Txn{}.If(key, stored.Revision).Delete(key).Put(wire.DeletionPrefix+deletion.GetUid(), &deletion))
+	if errors.Is(err, etcd.ErrConflict) {
 		return nil
 	}
 	return err
@@ -112,11 +112,11 @@ func fence(ctx context.Context, env *partition.Env, deletion *wire.DeletionRecor
 	fences.SetLimit(parallelFences)
 	for _, id := range open {
 		fences.Go(func() error {
-			_, err := env.Ledgers.Recover(trying, id, metastore.Txn{})
+			_, err := env.Ledgers.Recover(trying, id, etcd.Txn{})
 			switch {
 			case err == nil, errors.Is(err, ledger.ErrGone), trying.Err() != nil:
 				return ctx.Err()
-			case errors.Is(err, metastore.ErrUnavailable):
+			case errors.Is(err, etcd.ErrUnavailable):
 				giveUp()
 				return err
 			}

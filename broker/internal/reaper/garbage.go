@@ -15,10 +15,11 @@ import (
 
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 const (
@@ -49,7 +50,7 @@ type collector struct {
 
 // garbage is a record with objects in the collector's store.
 type garbage struct {
-	stored       metastore.Record
+	stored       etcd.Record
 	mine, others *wire.GarbageRecord
 	lingers      bool
 	err          error
@@ -112,7 +113,7 @@ func (c *collector) pass(ctx context.Context) error {
 }
 
 // examine reports whether a record has work for this collector now.
-func (c *collector) examine(stored metastore.Record) (_ garbage, due bool) {
+func (c *collector) examine(stored etcd.Record) (_ garbage, due bool) {
 	g := garbage{stored: stored, mine: &wire.GarbageRecord{}, others: &wire.GarbageRecord{}}
 	var rec wire.GarbageRecord
 	if err := stored.Decode(&rec); err != nil {
@@ -189,7 +190,7 @@ func ownIDs(ctx context.Context, env *partition.Env) ([]string, error) {
 
 // eraser deletes objects from a store, and passes over those of other clusters.
 type eraser struct {
-	store  offload.Store
+	store  objstore.Store
 	own    []string
 	logger *slog.Logger
 }
@@ -234,9 +235,9 @@ func (e eraser) members(ctx context.Context, manifest *object) ([]*object, error
 	}
 	m, err := readManifest(ctx, e.store, manifest)
 	switch {
-	case errors.Is(err, offload.ErrDamaged), errors.Is(err, archive.ErrDamaged):
+	case errors.Is(err, formats.ErrDamaged), errors.Is(err, formats.ErrDamaged):
 		e.logger.Warn("a deleted manifest's segments are left to the orphan sweep", "manifest", manifest.GetName(), "cause", err)
-	case err != nil && !errors.Is(err, offload.ErrNotFound):
+	case err != nil && !errors.Is(err, objstore.ErrNotFound):
 		return nil, err
 	}
 	var segments []*object
@@ -246,13 +247,13 @@ func (e eraser) members(ctx context.Context, manifest *object) ([]*object, error
 	return segments, nil
 }
 
-func readManifest(ctx context.Context, store offload.Store, manifest *object) (*wire.Manifest, error) {
+func readManifest(ctx context.Context, store objstore.Store, manifest *object) (*wire.Manifest, error) {
 	if size := manifest.GetSize(); size < 1 || size > archive.MaxManifest {
-		return nil, fmt.Errorf("%w: it is on record with %d bytes", archive.ErrDamaged, size)
+		return nil, fmt.Errorf("%w: it is on record with %d bytes", formats.ErrDamaged, size)
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	b, err := offload.ReadObject(ctx, store, manifest.GetName(), manifest.GetSize())
+	b, err := objstore.ReadRange(ctx, store, manifest.GetName(), 0, manifest.GetSize())
 	if err != nil {
 		return nil, err
 	}
@@ -280,13 +281,13 @@ func (e eraser) delete(ctx context.Context, objects ...*object) error {
 
 // strikeOff takes this store's objects off their record. After a conflict the next pass sees what is left.
 func (c *collector) strikeOff(ctx context.Context, g garbage) error {
-	txn := metastore.Txn{}.If(g.stored.Key, g.stored.Revision)
+	txn := etcd.Txn{}.If(g.stored.Key, g.stored.Revision)
 	if empty(g.others) {
 		txn = txn.Delete(g.stored.Key)
 	} else {
 		txn = txn.Put(g.stored.Key, g.others)
 	}
-	if _, err := c.env.Meta.Commit(ctx, txn); !errors.Is(err, metastore.ErrConflict) {
+	if _, err := c.env.Meta.Commit(ctx, txn); !errors.Is(err, etcd.ErrConflict) {
 		return err
 	}
 	return nil

@@ -12,8 +12,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/reaper"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 // segment uploads an object to "dir" under the name of a segment of partition 0.
@@ -22,7 +22,7 @@ func (f *fixture) segment(cluster, uid string, ledger int64, attempt string) *ob
 }
 
 func segmentName(cluster, uid string, ledger int64, attempt string) string {
-	return offload.SegmentInfo{Cluster: cluster, Topic: "public/default/t", TopicUID: uid, Ledger: ledger, Attempt: attempt}.ObjectName()
+	return objstore.SegmentInfo{Cluster: cluster, Topic: "public/default/t", TopicUID: uid, Ledger: ledger, Attempt: attempt}.ObjectName()
 }
 
 // manifest uploads one whose segments are those of the ledgers up to last.

@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // judgeBatch files the orphans among the names listed so far.
@@ -40,7 +40,7 @@ func (w *sweep) judgeBatch(ctx context.Context) error {
 		if batch = batch[n:]; t.topic == nil && !complete {
 			continue
 		}
-		if err := t.run(ctx); errors.Is(err, metastore.ErrDamaged) {
+		if err := t.run(ctx); errors.Is(err, etcd.ErrDamaged) {
 			w.env.Logger.Warn("cannot tell which of a partition's objects are orphans", "store", w.name, "cause", err)
 		} else if err != nil {
 			return err
@@ -50,13 +50,13 @@ func (w *sweep) judgeBatch(ctx context.Context) error {
 }
 
 // topicsOf returns the suspects' topics by uid, and whether one that is not among them is sure to be gone.
-func topicsOf(ctx context.Context, etcd metastore.Snapshot, suspects []suspect) (_ map[string]*wire.TopicRecord, complete bool, _ error) {
+func topicsOf(ctx context.Context, now etcd.Snapshot, suspects []suspect) (_ map[string]*wire.TopicRecord, complete bool, _ error) {
 	topics := map[string]*wire.TopicRecord{}
 	for _, s := range suspects {
 		topics[s.uid] = nil
 	}
 	complete = true
-	for stored, err := range etcd.Scan(ctx, wire.TopicPrefix) {
+	for stored, err := range now.Scan(ctx, wire.TopicPrefix) {
 		if err != nil {
 			return nil, false, err
 		}
@@ -72,7 +72,7 @@ func topicsOf(ctx context.Context, etcd metastore.Snapshot, suspects []suspect) 
 // trial judges the suspects of one partition. It goes by names alone, whatever store a record has them in: no name is used twice.
 type trial struct {
 	*sweep
-	etcd      metastore.Snapshot
+	etcd      etcd.Snapshot
 	topic     *wire.TopicRecord // nil if it is gone
 	uid       string
 	partition int
@@ -108,7 +108,7 @@ func (t *trial) run(ctx context.Context) error {
 		return nil
 	}
 	var trim wire.TrimRecord
-	if _, err := t.etcd.Get(ctx, wire.PartitionKey(wire.TrimPrefix, t.uid, t.partition), &trim); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := t.etcd.Get(ctx, wire.PartitionKey(wire.TrimPrefix, t.uid, t.partition), &trim); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return err
 	}
 	var orphans []*object
@@ -142,7 +142,7 @@ func (t *trial) readSpans(ctx context.Context) (n int, _ error) {
 		}
 		a := &wire.ArchivedSpan{Span: &wire.SpanRecord{}}
 		if a.Ledger, err = wire.LastNumber(stored.Key); err != nil {
-			return 0, errors.Join(metastore.ErrDamaged, err)
+			return 0, errors.Join(etcd.ErrDamaged, err)
 		}
 		if err := stored.Decode(a.GetSpan()); err != nil {
 			return 0, err

@@ -16,9 +16,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/catalog"
 	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 const (
@@ -38,7 +38,7 @@ type Reaper struct {
 }
 
 // Start takes part until Stop. Lease returns the broker's current lease.
-func Start(env *partition.Env, lease func() metastore.LeaseID) *Reaper {
+func Start(env *partition.Env, lease func() etcd.LeaseID) *Reaper {
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Reaper{env: env, stop: stop}
 	r.running.Go(func() { r.repeat(ctx, "cannot fence a deleted topic", (&fencer{env: env}).pass) })
@@ -93,7 +93,7 @@ func (r *Reaper) Stop() {
 // repeat runs passes until ctx ends, with pauses that grow while they fail. An absent etcd makes passes slow enough.
 func (r *Reaper) repeat(ctx context.Context, complaint string, pass func(context.Context) error) {
 	for pause := lookEvery; ctx.Err() == nil; _ = nap.For(ctx, pause) {
-		if err := pass(ctx); err == nil || errors.Is(err, metastore.ErrUnavailable) || ctx.Err() != nil {
+		if err := pass(ctx); err == nil || errors.Is(err, etcd.ErrUnavailable) || ctx.Err() != nil {
 			pause = lookEvery
 		} else {
 			pause = min(2*pause, lastRetry)

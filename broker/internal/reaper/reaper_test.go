@@ -20,12 +20,12 @@ import (
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/reaper"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/s3test"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 )
 
 type object = wire.SpanRecord_Object
@@ -68,7 +68,7 @@ func (f *fixture) startReaper() {
 }
 
 func (f *fixture) put(key string, m proto.Message) {
-	_, err := f.Meta.Commit(f.Context(), metastore.Txn{}.Put(key, m))
+	_, err := f.Meta.Commit(f.Context(), etcd.Txn{}.Put(key, m))
 	require.NoError(f, err)
 }
 

@@ -6,9 +6,9 @@ import (
 	"strings"
 
 	"github.com/varve/varve/broker/internal/catalog"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // recordsPerTxn keeps a transaction, at three writes for each record, within etcd's default of 128.
@@ -19,7 +19,7 @@ func (r *Reaper) removeAll(ctx context.Context) error {
 		if err == nil {
 			err = r.remove(ctx, stored)
 		}
-		if err != nil && !errors.Is(err, metastore.ErrConflict) {
+		if err != nil && !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}
@@ -28,19 +28,19 @@ func (r *Reaper) removeAll(ctx context.Context) error {
 
 // remove takes a deleted topic off the bookies and out of etcd, and needs no store for that. The topic's
 // records cannot change any more, and each one goes in one transaction with the ledgers that it names.
-func (r *Reaper) remove(ctx context.Context, record metastore.Record) error {
+func (r *Reaper) remove(ctx context.Context, record etcd.Record) error {
 	uid := strings.TrimPrefix(record.Key, wire.DeletionPrefix)
 	// With a damaged record the spans cannot be taken at their word, and the orphan sweep finds the objects.
 	var deletion wire.DeletionRecord
 	damaged := record.Decode(&deletion) != nil
-	guard := metastore.Txn{}.If(record.Key, record.Revision) // a restore can bring the uid back
-	err := r.inBatches(ctx, guard, wire.SpanPrefix+uid+"/", func(txn metastore.Txn, stored metastore.Record) metastore.Txn {
+	guard := etcd.Txn{}.If(record.Key, record.Revision) // a restore can bring the uid back
+	err := r.inBatches(ctx, guard, wire.SpanPrefix+uid+"/", func(txn etcd.Txn, stored etcd.Record) etcd.Txn {
 		return r.removeSpan(txn, stored, damaged || deletion.GetAttached())
 	})
 	if err != nil {
 		return err
 	}
-	err = r.inBatches(ctx, guard, wire.StatePrefix+uid+"/", func(txn metastore.Txn, stored metastore.Record) metastore.Txn {
+	err = r.inBatches(ctx, guard, wire.StatePrefix+uid+"/", func(txn etcd.Txn, stored etcd.Record) etcd.Txn {
 		var state wire.StateRecord
 		if stored.Decode(&state) != nil {
 			damaged = true
@@ -65,7 +65,7 @@ func (r *Reaper) remove(ctx context.Context, record metastore.Record) error {
 }
 
 // removeSpan never deletes the ledger of a span that is off the bookies: its id may be another cluster's, and here a stranger's.
-func (r *Reaper) removeSpan(txn metastore.Txn, stored metastore.Record, attached bool) metastore.Txn {
+func (r *Reaper) removeSpan(txn etcd.Txn, stored etcd.Record, attached bool) etcd.Txn {
 	txn = txn.Delete(stored.Key)
 	if attached {
 		return txn
@@ -85,8 +85,8 @@ func (r *Reaper) removeSpan(txn metastore.Txn, stored metastore.Record, attached
 }
 
 // removeStrays finds a topic's ledgers among all, for when the record that names them is damaged.
-func (r *Reaper) removeStrays(ctx context.Context, guard metastore.Txn, uid string) error {
-	return r.inBatches(ctx, guard, wire.LedgerPrefix, func(txn metastore.Txn, stored metastore.Record) metastore.Txn {
+func (r *Reaper) removeStrays(ctx context.Context, guard etcd.Txn, uid string) error {
+	return r.inBatches(ctx, guard, wire.LedgerPrefix, func(txn etcd.Txn, stored etcd.Record) etcd.Txn {
 		var rec wire.LedgerRecord
 		if stored.Decode(&rec) == nil && rec.GetTopicUid() == uid {
 			txn = txn.Delete(stored.Key)
@@ -96,7 +96,7 @@ func (r *Reaper) removeStrays(ctx context.Context, guard metastore.Txn, uid stri
 }
 
 // inBatches commits the writes that add makes for each record under a prefix.
-func (r *Reaper) inBatches(ctx context.Context, guard metastore.Txn, prefix string, add func(metastore.Txn, metastore.Record) metastore.Txn) error {
+func (r *Reaper) inBatches(ctx context.Context, guard etcd.Txn, prefix string, add func(etcd.Txn, etcd.Record) etcd.Txn) error {
 	txn, records := guard, 0
 	for stored, err := range r.env.Meta.Scan(ctx, prefix, "") {
 		if err != nil {

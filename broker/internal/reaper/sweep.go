@@ -12,10 +12,10 @@ import (
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 )
 
 const (
@@ -62,8 +62,8 @@ func parseSuspect(name string) (suspect, bool) {
 // sweepStores looks for orphans in each writable store until ctx ends.
 func (r *Reaper) sweepStores(ctx context.Context) {
 	var ended atomic.Int64 // counts the brokers whose leases have ended
-	leases := map[string]metastore.LeaseID{}
-	count := func(changes []metastore.Change, _ metastore.Revision) {
+	leases := map[string]etcd.LeaseID{}
+	count := func(changes []etcd.Change, _ etcd.Revision) {
 		for _, c := range changes {
 			if was, known := leases[c.Key]; known && (c.Deleted || was != c.Lease) {
 				ended.Add(1)
@@ -105,7 +105,7 @@ type sweeper struct {
 // sweep is one walk through a store.
 type sweep struct {
 	*sweeper
-	store         offload.Store
+	store         objstore.Store
 	batch         []suspect
 	seenProbes    map[string]time.Time
 	listed, filed int
@@ -177,7 +177,7 @@ func (w *sweep) consider(ctx context.Context, name string, size int64, abort fun
 	}
 	// A catalog that began before the current one can never become current.
 	if cluster, sequence, ok := archive.ParseCatalogName(name); ok && abort != nil {
-		if cluster != w.env.ClusterID || metastore.Revision(sequence) < w.env.Registry.Catalogued(w.name) {
+		if cluster != w.env.ClusterID || etcd.Revision(sequence) < w.env.Registry.Catalogued(w.name) {
 			return abort(ctx)
 		}
 		w.open = true
@@ -217,11 +217,11 @@ func (w *sweep) file(ctx context.Context, prefix string, orphans []*object) erro
 			return nil
 		}
 		key := prefix + "/orphans-" + archive.NewAttempt()
-		txn, err := w.env.Registry.StoreGuard(metastore.Txn{}, w.name)
+		txn, err := w.env.Registry.StoreGuard(etcd.Txn{}, w.name)
 		if err == nil {
-			_, err = w.env.Meta.Commit(ctx, txn.If(key, metastore.Absent).Put(key, &wire.GarbageRecord{Objects: objects}))
+			_, err = w.env.Meta.Commit(ctx, txn.If(key, etcd.Absent).Put(key, &wire.GarbageRecord{Objects: objects}))
 		}
-		if errors.Is(err, metastore.ErrConflict) {
+		if errors.Is(err, etcd.ErrConflict) {
 			w.open = true
 			return nil
 		}

@@ -3,12 +3,12 @@ package registry
 import (
 	"fmt"
 
-	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/internal/etcd"
 )
 
 // Catalogued returns the revision up to which a store's catalog reflects etcd, as this broker last saw it.
-func (r *Registry) Catalogued(store string) metastore.Revision {
-	return metastore.Revision(r.catalogs.View().Records[store].Value.GetRevision())
+func (r *Registry) Catalogued(store string) etcd.Revision {
+	return etcd.Revision(r.catalogs.View().Records[store].Value.GetRevision())
 }
 
 // RolledBack reports whether a store is known to hold a catalog of a later state than etcd does.

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -98,7 +98,7 @@ func (r *Registry) setPermissions(ctx context.Context, s GrantScope, role string
 		return fault.New(fault.Invalid, "a permission is missing or unknown: give one or more of produce, consume and replicate")
 	}
 	for {
-		txn, err := r.guardNamespace(ctx, metastore.Txn{}, s.Namespace)
+		txn, err := r.guardNamespace(ctx, etcd.Txn{}, s.Namespace)
 		if err != nil {
 			return err
 		}
@@ -124,31 +124,31 @@ func (r *Registry) setPermissions(ctx context.Context, s GrantScope, role string
 		}
 		if _, err = r.meta.Commit(ctx, txn); err == nil {
 			return catchUp(ctx, r.meta, r.grants, stored.Key)
-		} else if !errors.Is(err, metastore.ErrConflict) {
+		} else if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}
 }
 
 // readGrants takes a damaged record for what it gives, which is nothing, so that the next change replaces it.
-func (r *Registry) readGrants(ctx context.Context, s GrantScope) (*wire.GrantsRecord, metastore.Record, error) {
+func (r *Registry) readGrants(ctx context.Context, s GrantScope) (*wire.GrantsRecord, etcd.Record, error) {
 	rec := &wire.GrantsRecord{}
 	stored, err := r.meta.Get(ctx, s.key(), rec)
 	if err != nil || rec.Roles == nil {
 		rec = &wire.GrantsRecord{Roles: map[string]*permissions{}}
 	}
-	if errors.Is(err, metastore.ErrNotFound) || errors.Is(err, metastore.ErrDamaged) {
+	if errors.Is(err, etcd.ErrNotFound) || errors.Is(err, etcd.ErrDamaged) {
 		err = nil
 	}
 	return rec, stored, err
 }
 
 // guardGrantRoom adds the conditions under which a scope's new record keeps its namespace's grants within their bounds.
-func (r *Registry) guardGrantRoom(ctx context.Context, txn metastore.Txn, s GrantScope, rec *wire.GrantsRecord) (metastore.Txn, error) {
+func (r *Registry) guardGrantRoom(ctx context.Context, txn etcd.Txn, s GrantScope, rec *wire.GrantsRecord) (etcd.Txn, error) {
 	if err := CheckGrants(s, rec); err != nil || s.Topic == "" {
 		return txn, err
 	}
-	prefix, newest := GrantScope{Namespace: s.Namespace}.key()+"/", metastore.Absent
+	prefix, newest := GrantScope{Namespace: s.Namespace}.key()+"/", etcd.Absent
 	topics, bytes := 1, len(s.Topic)+rec.SizeVT()
 	for stored, err := range r.meta.Scan(ctx, prefix, "") {
 		if err != nil {
@@ -191,7 +191,7 @@ func (r *Registry) Grants(ctx context.Context, s GrantScope) iter.Seq2[*varvev1.
 
 // grantRecords returns the records behind Grants, by scope.
 func (r *Registry) grantRecords(ctx context.Context, s GrantScope) (map[string]*wire.GrantsRecord, error) {
-	_, err := r.guardNamespace(ctx, metastore.Txn{}, s.Namespace)
+	_, err := r.guardNamespace(ctx, etcd.Txn{}, s.Namespace)
 	if err != nil {
 		return nil, err
 	}

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/metastore"
 )
 
 // knownTopics is the topics as this broker last saw them. The watch keeps followed, and what reads and
@@ -15,7 +15,7 @@ import (
 type knownTopics struct {
 	mu       sync.RWMutex
 	followed map[names.Topic]Topic
-	at       metastore.Revision // of followed
+	at       etcd.Revision // of followed
 	// A Topic without a uid says that the name was free at its Revision.
 	ahead map[names.Topic]Topic
 	feeds []*TopicFeed
@@ -34,7 +34,7 @@ func (k *knownTopics) get(name names.Topic) Topic {
 }
 
 // apply takes in what the watch reports. A damaged record leaves its topic as it was, with a Guard that fails.
-func (k *knownTopics) apply(changes []metastore.Change, at metastore.Revision) {
+func (k *knownTopics) apply(changes []etcd.Change, at etcd.Revision) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	before := map[names.Topic]Topic{}
@@ -76,7 +76,7 @@ func (k *knownTopics) saw(t Topic) Topic {
 }
 
 // sawNone takes in that a name was free at a revision.
-func (k *knownTopics) sawNone(name names.Topic, at metastore.Revision) {
+func (k *knownTopics) sawNone(name names.Topic, at etcd.Revision) {
 	k.saw(Topic{Name: name, Revision: at})
 }
 

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // How long a creation waits for the deletion of a topic of the same name to let go of it, and how often it looks.
@@ -71,14 +71,14 @@ func checkPartitions(n int) error {
 // add or change a ledger of it again. The record that it leaves under wire.FencingPrefix keeps the
 // name taken. A topic that is gone already is no error.
 func (r *Registry) DeleteTopic(ctx context.Context, t Topic) error {
-	at, err := r.meta.Commit(ctx, t.Exists(metastore.Txn{}).
+	at, err := r.meta.Commit(ctx, t.Exists(etcd.Txn{}).
 		Delete(topicKey(t.Name)).Delete(t.scope().key()).Delete(GrantScope{Namespace: t.Name.Namespace, Topic: t.Name.Name}.key()).
 		Delete(wire.SchemasKey(t.UID)).DeletePrefix(wire.OwnerPrefix+t.UID+"/").
 		Put(fencingKey(t.Name), &wire.DeletionRecord{Uid: t.UID, Topic: t.Name.String(), Attached: t.Attachment != nil}))
 	if err == nil {
 		r.topics.sawNone(t.Name, at)
 	}
-	if !errors.Is(err, metastore.ErrConflict) {
+	if !errors.Is(err, etcd.ErrConflict) {
 		return err
 	}
 	if _, err := r.Topic(ctx, t.Name); fault.KindOf(err) != fault.NotFound { // so that it is Gone
@@ -96,7 +96,7 @@ func (r *Registry) awaitName(ctx context.Context, name names.Topic) error {
 		if _, err := r.Topic(ctx, name); fault.KindOf(err) != fault.NotFound {
 			return errTaken(name, err)
 		}
-		if _, err := r.meta.Get(ctx, fencingKey(name), &wire.DeletionRecord{}); errors.Is(err, metastore.ErrNotFound) {
+		if _, err := r.meta.Get(ctx, fencingKey(name), &wire.DeletionRecord{}); errors.Is(err, etcd.ErrNotFound) {
 			return nil
 		} else if err != nil {
 			return err

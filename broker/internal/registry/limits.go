@@ -8,9 +8,9 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -40,7 +40,7 @@ type Limits struct {
 // LimitsView holds the limits of all namespaces at one moment.
 type LimitsView struct {
 	registry *Registry
-	policies *metastore.View[*varvev1.Policy]
+	policies *etcd.View[*varvev1.Policy]
 }
 
 // Limits returns the limits as this broker last saw them.
@@ -60,7 +60,7 @@ func (v *LimitsView) Of(ns names.Namespace) (Limits, error) {
 }
 
 // guardRoom adds the conditions under which one more topic keeps its namespace within max-topics.
-func (r *Registry) guardRoom(ctx context.Context, txn metastore.Txn, name names.Topic) (metastore.Txn, error) {
+func (r *Registry) guardRoom(ctx context.Context, txn etcd.Txn, name names.Topic) (etcd.Txn, error) {
 	scope, view := Scope{namespace: name.Namespace}, r.Limits()
 	limits, err := view.Of(name.Namespace)
 	if err != nil || limits.Topics != math.MaxInt64 { // nobody is refused under a stale policy
@@ -93,7 +93,7 @@ func (r *Registry) guardRoom(ctx context.Context, txn metastore.Txn, name names.
 	// Under a limit each creation takes a revision of its own. So while all topics are older than
 	// asOf+room, fewer than room have come since the count, and rivals conflict only near the limit.
 	room := min(limits.Topics-count, math.MaxInt32)
-	return txn.IfAllCreatedBefore(prefix, asOf+metastore.Revision(room)), nil
+	return txn.IfAllCreatedBefore(prefix, asOf+etcd.Revision(room)), nil
 }
 
 // errTaken returns the error for creating a topic whose record was read with err, which is not that it is missing.

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/broker/internal/fault"
-	"github.com/varve/varve/metastore"
+	"github.com/varve/varve/internal/etcd"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -45,9 +45,9 @@ func TestNoTopicIsCreatedUnderAStaleLimit(t *testing.T) {
 	only := a.create("t")
 	release := b.holdWatches()
 	a.allowTopics(1)
-	room, err := b.guardRoom(t.Context(), metastore.Txn{}, named("u"))
+	room, err := b.guardRoom(t.Context(), etcd.Txn{}, named("u"))
 	require.NoError(t, err)
-	require.ErrorIs(t, b.commit(room), metastore.ErrConflict)
+	require.ErrorIs(t, b.commit(room), etcd.ErrConflict)
 	release()
 
 	_, err = b.CreateTopic(t.Context(), only.Name, 1)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // StartMigration asks a topic's owners to move the ledgers so far from one store to another. It takes
@@ -19,8 +19,8 @@ func (r *Registry) StartMigration(ctx context.Context, t Topic, from, to string)
 	if from == to {
 		return Topic{}, fault.New(fault.Invalid, "history cannot move from store %.80q to itself: name two stores", from)
 	}
-	return r.changeTopic(ctx, t, func(rec *wire.TopicRecord) (metastore.Txn, error) {
-		var txn metastore.Txn
+	return r.changeTopic(ctx, t, func(rec *wire.TopicRecord) (etcd.Txn, error) {
+		var txn etcd.Txn
 		if _, err := r.readStore(ctx, from); err != nil {
 			return txn, err
 		}
@@ -29,7 +29,7 @@ func (r *Registry) StartMigration(ctx context.Context, t Topic, from, to string)
 			return txn, err
 		}
 		var counter wire.LedgerCounter
-		if _, err := r.meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if _, err := r.meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return txn, err
 		}
 		if rec.GetMigration().GetFrom() != from || rec.GetMigration().GetTo() != to {

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func namespaceKey(ns names.Namespace) string { return wire.NamespacePrefix + ns.String() }
@@ -30,17 +30,17 @@ func ParseNamespace(s string) (names.Namespace, error) {
 func (r *Registry) existingNamespace(ctx context.Context, s string) (names.Namespace, error) {
 	ns, err := ParseNamespace(s)
 	if err == nil {
-		_, err = r.guardNamespace(ctx, metastore.Txn{}, ns)
+		_, err = r.guardNamespace(ctx, etcd.Txn{}, ns)
 	}
 	return ns, err
 }
 
 // guardNamespace adds the condition that a namespace which exists now has not been deleted. Its record holds nothing, so damage does not matter.
-func (r *Registry) guardNamespace(ctx context.Context, txn metastore.Txn, ns names.Namespace) (metastore.Txn, error) {
+func (r *Registry) guardNamespace(ctx context.Context, txn etcd.Txn, ns names.Namespace) (etcd.Txn, error) {
 	stored, err := r.meta.Get(ctx, namespaceKey(ns), &wire.NamespaceRecord{})
-	if errors.Is(err, metastore.ErrNotFound) {
+	if errors.Is(err, etcd.ErrNotFound) {
 		return txn, fault.New(fault.NotFound, "namespace %s does not exist: see `varve namespace list`, or make it with `varve namespace create %[1]s`", ns)
-	} else if err != nil && !errors.Is(err, metastore.ErrDamaged) {
+	} else if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 		return txn, err
 	}
 	return txn.IfCreated(stored.Key, stored.Created), nil
@@ -48,8 +48,8 @@ func (r *Registry) guardNamespace(ctx context.Context, txn metastore.Txn, ns nam
 
 // GuardNewTopic returns the conditions under which a namespace takes one more topic, of a name that
 // has yet to be found free. Whoever creates a topic commits under them, and asks again after a conflict.
-func (r *Registry) GuardNewTopic(ctx context.Context, name names.Topic) (metastore.Txn, error) {
-	txn := metastore.Txn{}.If(topicKey(name), metastore.Absent).If(fencingKey(name), metastore.Absent)
+func (r *Registry) GuardNewTopic(ctx context.Context, name names.Topic) (etcd.Txn, error) {
+	txn := etcd.Txn{}.If(topicKey(name), etcd.Absent).If(fencingKey(name), etcd.Absent)
 	txn, err := r.guardNamespace(ctx, txn, name.Namespace)
 	if err != nil {
 		return txn, err
@@ -70,15 +70,15 @@ func (r *Registry) CreateNamespace(ctx context.Context, ns names.Namespace) erro
 		if err == nil {
 			_, err = r.meta.Commit(ctx, txn.Put(namespaceKey(ns), &wire.NamespaceRecord{}))
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}
 }
 
-func (r *Registry) guardNewNamespace(ctx context.Context, ns names.Namespace) (metastore.Txn, error) {
+func (r *Registry) guardNewNamespace(ctx context.Context, ns names.Namespace) (etcd.Txn, error) {
 	// The count comes first, so that a rival of the same name is taken for that, and not for a lack of room.
-	txn, prefix := metastore.Txn{}.If(namespaceKey(ns), metastore.Absent), wire.NamespacePrefix+ns.Tenant+"/"
+	txn, prefix := etcd.Txn{}.If(namespaceKey(ns), etcd.Absent), wire.NamespacePrefix+ns.Tenant+"/"
 	count, asOf, err := r.meta.Count(ctx, prefix)
 	if err != nil {
 		return txn, err
@@ -140,7 +140,7 @@ func (r *Registry) DeleteNamespace(ctx context.Context, ns names.Namespace) erro
 		}
 		grants := GrantScope{Namespace: ns}.key()
 		txn = txn.Delete(namespaceKey(ns)).Delete(Scope{namespace: ns}.key()).Delete(grants).DeletePrefix(grants + "/")
-		if _, err := r.meta.Commit(ctx, txn); !errors.Is(err, metastore.ErrConflict) {
+		if _, err := r.meta.Commit(ctx, txn); !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}

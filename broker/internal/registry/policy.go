@@ -10,10 +10,10 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -109,7 +109,7 @@ func (r *Registry) sync(ctx context.Context, s Scope) error {
 }
 
 // layersIn fails if one of the layers is damaged: a wider scope's policy is no stand-in.
-func (r *Registry) layersIn(view *metastore.View[*varvev1.Policy], s Scope) (*varvev1.GetPolicyResponse, error) {
+func (r *Registry) layersIn(view *etcd.View[*varvev1.Policy], s Scope) (*varvev1.GetPolicyResponse, error) {
 	effective := proto.CloneOf(r.defaults)
 	if name := r.defaultStore(); name != "" {
 		effective.OffloadStore = &name
@@ -146,7 +146,7 @@ func checkStored(key string, p *varvev1.Policy, err error) error {
 }
 
 // DecodePolicy returns a stored policy. With the error for a damaged one it returns a policy under which nothing is deleted.
-func DecodePolicy(stored metastore.Record) (*varvev1.Policy, error) {
+func DecodePolicy(stored etcd.Record) (*varvev1.Policy, error) {
 	p := &varvev1.Policy{}
 	if err := checkStored(stored.Key, p, stored.Decode(p)); err != nil {
 		none := new(int64(unlimited))
@@ -166,16 +166,16 @@ func (r *Registry) UpdatePolicy(ctx context.Context, s Scope, set *varvev1.Polic
 	if err := checkReplicationScope(s, set, unset); err != nil {
 		return err
 	}
-	key, guard := s.key(), metastore.Txn{}
+	key, guard := s.key(), etcd.Txn{}
 	if s.topic.UID != "" {
 		guard = s.topic.Exists(guard) // or the policy would outlive its topic
 	}
 	for {
 		policy := &varvev1.Policy{}
 		stored, err := r.meta.Get(ctx, key, policy)
-		if errors.Is(err, metastore.ErrDamaged) {
+		if errors.Is(err, etcd.ErrDamaged) {
 			return checkStored(key, nil, err)
-		} else if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		} else if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return err
 		}
 		before := proto.CloneOf(policy)
@@ -209,7 +209,7 @@ func (r *Registry) UpdatePolicy(ctx context.Context, s Scope, set *varvev1.Polic
 		if err == nil {
 			return r.policies.Await(ctx, at)
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 		if s.topic.UID != "" {

@@ -8,11 +8,11 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -21,36 +21,36 @@ type Registry struct {
 	// EveryBroker has every broker call TryStore. It is set before the broker serves; until then this one stands for all.
 	EveryBroker func(context.Context, *wire.TryStoreRequest) ([]Verdict, error)
 
-	meta      *metastore.Store
+	meta      *etcd.Store
 	clusterID string
 	defaults  *varvev1.Policy
-	policies  *metastore.Mirror[*varvev1.Policy]
-	stores    *metastore.Mirror[*wire.StoreRecord]
-	catalogs  *metastore.Mirror[*wire.CatalogRecord]
-	tenants   *metastore.Mirror[*wire.TenantRecord]
-	grants    *metastore.Mirror[*wire.GrantsRecord]
-	remotes   *metastore.Mirror[*wire.RemoteRecord]
-	cluster   *metastore.Mirror[*wire.ClusterRecord]
+	policies  *etcd.Mirror[*varvev1.Policy]
+	stores    *etcd.Mirror[*wire.StoreRecord]
+	catalogs  *etcd.Mirror[*wire.CatalogRecord]
+	tenants   *etcd.Mirror[*wire.TenantRecord]
+	grants    *etcd.Mirror[*wire.GrantsRecord]
+	remotes   *etcd.Mirror[*wire.RemoteRecord]
+	cluster   *etcd.Mirror[*wire.ClusterRecord]
 	topics    *knownTopics
 	stops     []func() // of the mirrors and followers
 
 	mu     sync.Mutex
-	opened map[string]offload.Store // by URL
+	opened map[string]objstore.Store // by URL
 }
 
 // Open returns the registry of a cluster, and creates the default tenant and namespace if they are missing.
-func Open(ctx context.Context, meta *metastore.Store, clusterID string, defaultQuorum quorum.Quorum) (*Registry, error) {
+func Open(ctx context.Context, meta *etcd.Store, clusterID string, defaultQuorum quorum.Quorum) (*Registry, error) {
 	ns := names.DefaultNamespace
-	for _, txn := range []metastore.Txn{
-		metastore.Txn{}.If(tenantKey(ns.Tenant), metastore.Absent).Put(tenantKey(ns.Tenant), publicTenant()),
-		metastore.Txn{}.If(namespaceKey(ns), metastore.Absent).Put(namespaceKey(ns), &wire.NamespaceRecord{}),
+	for _, txn := range []etcd.Txn{
+		etcd.Txn{}.If(tenantKey(ns.Tenant), etcd.Absent).Put(tenantKey(ns.Tenant), publicTenant()),
+		etcd.Txn{}.If(namespaceKey(ns), etcd.Absent).Put(namespaceKey(ns), &wire.NamespaceRecord{}),
 	} {
-		if _, err := meta.Commit(ctx, txn); err != nil && !errors.Is(err, metastore.ErrConflict) {
+		if _, err := meta.Commit(ctx, txn); err != nil && !errors.Is(err, etcd.ErrConflict) {
 			return nil, err
 		}
 	}
 	r := &Registry{
-		meta: meta, clusterID: clusterID, defaults: defaultPolicy(defaultQuorum), topics: newKnownTopics(), opened: map[string]offload.Store{},
+		meta: meta, clusterID: clusterID, defaults: defaultPolicy(defaultQuorum), topics: newKnownTopics(), opened: map[string]objstore.Store{},
 	}
 	r.EveryBroker = func(ctx context.Context, req *wire.TryStoreRequest) ([]Verdict, error) {
 		return []Verdict{{Err: r.TryStore(ctx, req)}}, nil
@@ -91,8 +91,8 @@ func (r *Registry) follow(ctx context.Context) (err error) {
 }
 
 // mirror starts a mirror that ends with the registry.
-func mirror[M proto.Message](ctx context.Context, r *Registry, prefix string) (*metastore.Mirror[M], error) {
-	m, err := metastore.NewMirror[M](ctx, r.meta, prefix)
+func mirror[M proto.Message](ctx context.Context, r *Registry, prefix string) (*etcd.Mirror[M], error) {
+	m, err := etcd.NewMirror[M](ctx, r.meta, prefix)
 	if err == nil {
 		r.stops = append(r.stops, m.Close)
 	}

@@ -14,12 +14,12 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/nettest"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/metastore/embedded"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -78,7 +78,7 @@ func newPeer(t *testing.T, addr string) *peer {
 		DialOptions: []grpc.DialOption{grpc.WithChainStreamInterceptor(hold), grpc.WithChainUnaryInterceptor(interpose)},
 	})
 	require.NoError(t, err)
-	meta := metastore.New(p.etcd)
+	meta := etcd.New(p.etcd)
 	t.Cleanup(func() { require.NoError(t, meta.Close()) })
 	p.Registry, err = Open(t.Context(), meta, "c", quorum.Quorum{E: 3, W: 3, A: 2})
 	require.NoError(t, err)
@@ -107,10 +107,10 @@ func (p *peer) create(name string) Topic {
 // remove deletes a topic and frees its name, as the reaper would.
 func (p *peer) remove(topic Topic) {
 	require.NoError(p.t, p.DeleteTopic(p.t.Context(), topic))
-	require.NoError(p.t, p.commit(metastore.Txn{}.Delete(fencingKey(topic.Name))))
+	require.NoError(p.t, p.commit(etcd.Txn{}.Delete(fencingKey(topic.Name))))
 }
 
-func (p *peer) commit(txn metastore.Txn) error {
+func (p *peer) commit(txn etcd.Txn) error {
 	_, err := p.meta.Commit(p.t.Context(), txn)
 	return err
 }
@@ -145,8 +145,8 @@ func TestMemoryIsNeverBehindARead(t *testing.T) {
 	release := b.holdWatches()
 	grown, err := a.GrowTopic(t.Context(), old, 3)
 	require.NoError(t, err)
-	require.NoError(t, a.commit(old.Exists(metastore.Txn{})))
-	require.ErrorIs(t, a.commit(old.Guard(metastore.Txn{})), metastore.ErrConflict)
+	require.NoError(t, a.commit(old.Exists(etcd.Txn{})))
+	require.ErrorIs(t, a.commit(old.Guard(etcd.Txn{})), etcd.ErrConflict)
 	a.remove(grown)
 	require.True(t, a.Gone(old))
 	require.False(t, b.Gone(old))
@@ -156,7 +156,7 @@ func TestMemoryIsNeverBehindARead(t *testing.T) {
 	require.Empty(t, b.KnownTopics())
 
 	successor := a.create("t")
-	require.ErrorIs(t, a.commit(old.Exists(metastore.Txn{})), metastore.ErrConflict)
+	require.ErrorIs(t, a.commit(old.Exists(etcd.Txn{})), etcd.ErrConflict)
 	current, err := b.Current(t.Context(), old.Name)
 	require.NoError(t, err)
 	require.Equal(t, successor, current)
@@ -208,10 +208,10 @@ func TestNameStaysTakenUntilTheTopicIsFenced(t *testing.T) {
 	p := newPeer(t, startEtcd(t))
 	topic := p.create("t")
 	owner := wire.PartitionKey(wire.OwnerPrefix, topic.UID, 0)
-	claimed, err := p.meta.Commit(t.Context(), metastore.Txn{}.Put(owner, &wire.OwnerRecord{}))
+	claimed, err := p.meta.Commit(t.Context(), etcd.Txn{}.Put(owner, &wire.OwnerRecord{}))
 	require.NoError(t, err)
 	require.NoError(t, p.DeleteTopic(t.Context(), topic))
-	require.ErrorIs(t, p.commit(metastore.Txn{}.If(owner, claimed)), metastore.ErrConflict)
+	require.ErrorIs(t, p.commit(etcd.Txn{}.If(owner, claimed)), etcd.ErrConflict)
 
 	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 	defer cancel()
@@ -221,7 +221,7 @@ func TestNameStaysTakenUntilTheTopicIsFenced(t *testing.T) {
 	p.remove(topic)
 	successor := p.create("t")
 	require.NoError(t, p.DeleteTopic(t.Context(), topic))
-	require.NoError(t, p.commit(successor.Guard(metastore.Txn{})), "a repeated deletion took the successor")
+	require.NoError(t, p.commit(successor.Guard(etcd.Txn{})), "a repeated deletion took the successor")
 }
 
 func TestPolicyEndsWithItsTopic(t *testing.T) {
@@ -249,13 +249,13 @@ func TestStaleSettingsDeleteNothing(t *testing.T) {
 	topic := a.create("t")
 	a.retain(Scope{namespace: names.DefaultNamespace}, 1000)
 	require.NoError(t, b.Sync(t.Context(), topic))
-	require.NoError(t, b.commit(b.Settings(topic).Guard(metastore.Txn{})))
+	require.NoError(t, b.commit(b.Settings(topic).Guard(etcd.Txn{})))
 
 	b.holdWatches()
 	a.retain(topic.scope(), unlimited)
 	stale := b.Settings(topic)
 	require.Equal(t, time.Second, stale.RetentionTime)
-	require.ErrorIs(t, b.commit(stale.Guard(metastore.Txn{})), metastore.ErrConflict)
+	require.ErrorIs(t, b.commit(stale.Guard(etcd.Txn{})), etcd.ErrConflict)
 }
 
 func TestDamagedPolicyHasNoStandIn(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -25,7 +25,7 @@ func (r *Registry) StandsFor(ctx context.Context, id string) error {
 		return nil
 	}
 	var restore wire.RestoreRecord
-	if _, err := r.meta.Get(ctx, wire.RestoreKey, &restore); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := r.meta.Get(ctx, wire.RestoreKey, &restore); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return err
 	}
 	switch source := restore.GetSource(); {
@@ -39,7 +39,7 @@ func (r *Registry) StandsFor(ctx context.Context, id string) error {
 }
 
 // Remotes returns the remotes as this broker last saw them.
-func (r *Registry) Remotes() *metastore.View[*wire.RemoteRecord] { return r.remotes.View() }
+func (r *Registry) Remotes() *etcd.View[*wire.RemoteRecord] { return r.remotes.View() }
 
 // ErrNoRemote returns the error for a remote that has not been added.
 func ErrNoRemote(name string) error {
@@ -70,27 +70,27 @@ func (r *Registry) PutRemote(ctx context.Context, name string, given *wire.Remot
 	for {
 		old, rec := &wire.RemoteRecord{}, proto.CloneOf(given)
 		stored, err := r.meta.Get(ctx, wire.RemotePrefix+name, old)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) && !errors.Is(err, metastore.ErrDamaged) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) && !errors.Is(err, etcd.ErrDamaged) {
 			return nil, err
 		}
 		if rec.GetClusterId() == "" && err == nil {
 			rec.ClusterId = old.GetClusterId()
 		}
-		at, err := r.meta.Commit(ctx, metastore.Txn{}.If(wire.RemotePrefix+name, stored.Revision).Put(wire.RemotePrefix+name, rec))
+		at, err := r.meta.Commit(ctx, etcd.Txn{}.If(wire.RemotePrefix+name, stored.Revision).Put(wire.RemotePrefix+name, rec))
 		if err == nil {
 			return DescribeRemote(name, rec), r.remotes.Await(ctx, at)
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return nil, err
 		}
 	}
 }
 
 // PinRemote records the id of a remote that has been reached for the first time, unless its record has changed meanwhile.
-func (r *Registry) PinRemote(ctx context.Context, name string, seen metastore.Versioned[*wire.RemoteRecord], id string) error {
+func (r *Registry) PinRemote(ctx context.Context, name string, seen etcd.Versioned[*wire.RemoteRecord], id string) error {
 	key, rec := wire.RemotePrefix+name, proto.CloneOf(seen.Value)
 	rec.ClusterId = id
-	if _, err := r.meta.Commit(ctx, metastore.Txn{}.If(key, seen.Revision).Put(key, rec)); err != nil && !errors.Is(err, metastore.ErrConflict) {
+	if _, err := r.meta.Commit(ctx, etcd.Txn{}.If(key, seen.Revision).Put(key, rec)); err != nil && !errors.Is(err, etcd.ErrConflict) {
 		return err
 	}
 	return catchUp(ctx, r.meta, r.remotes, key)
@@ -118,19 +118,19 @@ func (r *Registry) RemoveRemote(ctx context.Context, name string) error {
 	}
 	for {
 		stored, err := r.meta.Get(ctx, wire.RemotePrefix+name, &wire.RemoteRecord{})
-		if errors.Is(err, metastore.ErrNotFound) {
+		if errors.Is(err, etcd.ErrNotFound) {
 			return ErrNoRemote(name)
-		} else if err != nil && !errors.Is(err, metastore.ErrDamaged) {
+		} else if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 			return err
 		}
 		if err := r.checkUnreplicated(ctx, name); err != nil {
 			return err
 		}
-		_, err = r.meta.Commit(ctx, metastore.Txn{}.If(stored.Key, stored.Revision).IfAllWrittenBefore(wire.PolicyPrefix, stored.AsOf+1).Delete(stored.Key))
+		_, err = r.meta.Commit(ctx, etcd.Txn{}.If(stored.Key, stored.Revision).IfAllWrittenBefore(wire.PolicyPrefix, stored.AsOf+1).Delete(stored.Key))
 		if err == nil {
 			return catchUp(ctx, r.meta, r.remotes, stored.Key)
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -90,7 +90,7 @@ func checkReplicationScope(s Scope, set *varvev1.Policy, unset []string) error {
 
 // changeReplication gives a scope's new policy its list of remotes, which may be nil, and the start of each.
 // It adds the conditions under which the list may be set.
-func (r *Registry) changeReplication(ctx context.Context, txn metastore.Txn, s Scope, before, policy *varvev1.Policy, to *varvev1.Names) (_ metastore.Txn, err error) {
+func (r *Registry) changeReplication(ctx context.Context, txn etcd.Txn, s Scope, before, policy *varvev1.Policy, to *varvev1.Names) (_ etcd.Txn, err error) {
 	if policy.ReplicateTo, policy.ReplicationStarts = nil, map[string]*varvev1.ReplicationStart{}; to != nil {
 		policy.ReplicateTo = &varvev1.Names{Names: distinct(to.GetNames())}
 		if txn, err = r.guardRemotes(ctx, txn, s.namespace.Tenant, policy.GetReplicateTo().GetNames()); err != nil {
@@ -101,13 +101,13 @@ func (r *Registry) changeReplication(ctx context.Context, txn metastore.Txn, s S
 	if s.topic.UID != "" {
 		key := Scope{namespace: s.namespace}.key()
 		stored, err := r.meta.Get(ctx, key, wider)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return txn, err
 		}
 		txn = txn.If(key, stored.Revision)
 	}
 	var counter wire.LedgerCounter
-	if _, err := r.meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := r.meta.Get(ctx, wire.LedgerCounterKey, &counter); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return txn, err
 	}
 	now, was := &varvev1.ReplicationStart{Time: timestamppb.Now(), AfterLedger: counter.GetLast()}, proto.CloneOf(wider)
@@ -124,7 +124,7 @@ func (r *Registry) changeReplication(ctx context.Context, txn metastore.Txn, s S
 	return txn, nil
 }
 
-func (r *Registry) guardRemotes(ctx context.Context, txn metastore.Txn, tenant string, remotes []string) (metastore.Txn, error) {
+func (r *Registry) guardRemotes(ctx context.Context, txn etcd.Txn, tenant string, remotes []string) (etcd.Txn, error) {
 	rec, stored, err := r.readTenant(ctx, tenant)
 	if err != nil {
 		return txn, err
@@ -138,7 +138,7 @@ func (r *Registry) guardRemotes(ctx context.Context, txn metastore.Txn, tenant s
 			return txn, err
 		}
 		stored, err := r.meta.Get(ctx, wire.RemotePrefix+remote, &wire.RemoteRecord{})
-		if errors.Is(err, metastore.ErrNotFound) {
+		if errors.Is(err, etcd.ErrNotFound) {
 			return txn, fault.Wrap(fault.Refused, ErrNoRemote(remote))
 		} else if err != nil {
 			return txn, err

@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -29,16 +29,16 @@ const (
 // schemas is a topic's record of versions, as it was read.
 type schemas struct {
 	record   *wire.SchemasRecord
-	stored   metastore.Record
+	stored   etcd.Record
 	versions []*varvev1.Schema
 }
 
 func (r *Registry) readSchemas(ctx context.Context, t Topic) (schemas, error) {
 	s := schemas{record: &wire.SchemasRecord{}}
 	var err error
-	if s.stored, err = r.meta.Get(ctx, wire.SchemasKey(t.UID), s.record); errors.Is(err, metastore.ErrNotFound) {
+	if s.stored, err = r.meta.Get(ctx, wire.SchemasKey(t.UID), s.record); errors.Is(err, etcd.ErrNotFound) {
 		return s, nil
-	} else if err != nil && !errors.Is(err, metastore.ErrDamaged) {
+	} else if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 		return s, err
 	}
 	for i := 0; err == nil && i < len(s.record.GetVersions()); i++ {
@@ -62,8 +62,8 @@ func (r *Registry) changeSchemas(ctx context.Context, t Topic, change func(schem
 		if changed == nil || err != nil {
 			return err
 		}
-		_, err = r.meta.Commit(ctx, t.Exists(metastore.Txn{}).If(s.stored.Key, s.stored.Revision).Put(s.stored.Key, changed))
-		if !errors.Is(err, metastore.ErrConflict) {
+		_, err = r.meta.Commit(ctx, t.Exists(etcd.Txn{}).If(s.stored.Key, s.stored.Revision).Put(s.stored.Key, changed))
+		if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 		now, err := r.Topic(ctx, t.Name)

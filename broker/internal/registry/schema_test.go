@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -88,7 +88,7 @@ func TestSchemas(t *testing.T) {
 		require.EqualValues(t, 4, a.putSchema(topic, large(4, 190<<10)))
 
 		full := &wire.SchemasRecord{Versions: make([][]byte, maxSchemaVersions), Next: maxSchemaVersions}
-		require.NoError(t, a.commit(metastore.Txn{}.Put(wire.SchemasKey(topic.UID), full)))
+		require.NoError(t, a.commit(etcd.Txn{}.Put(wire.SchemasKey(topic.UID), full)))
 		a.refuseSchema(topic, &varvev1.Schema{Definition: []byte("x")}, fault.Exhausted, "no room")
 		a.overwrite(wire.SchemasKey(topic.UID), "\xff")
 		a.refuseSchema(topic, avro("x"), fault.DataLoss, "snapshot of etcd")

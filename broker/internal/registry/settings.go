@@ -5,10 +5,10 @@ import (
 	"math"
 	"time"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/ledger/quorum"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -51,7 +51,7 @@ type Settings struct {
 
 type source struct {
 	key string
-	at  metastore.Revision
+	at  etcd.Revision
 }
 
 // Settings returns a topic's settings as this broker last saw them.
@@ -96,7 +96,7 @@ func (s *Settings) Outdated() bool {
 
 // Guard adds the condition that the policies and the tenant behind the settings are unchanged.
 // What is deleted under it is not deleted under a stale policy.
-func (s *Settings) Guard(txn metastore.Txn) metastore.Txn {
+func (s *Settings) Guard(txn etcd.Txn) etcd.Txn {
 	for _, src := range s.sources {
 		txn = txn.If(src.key, src.at)
 	}

@@ -9,9 +9,9 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/varve/varve/auth"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // Standing returns what is on record about a role and a resource, as this broker last saw it. It allocates
@@ -49,9 +49,9 @@ func (r *Registry) SyncStanding(ctx context.Context, res auth.Resource) error {
 }
 
 // catchUp returns once a mirror shows a key as etcd has it now.
-func catchUp[M proto.Message](ctx context.Context, meta *metastore.Store, mirror *metastore.Mirror[M], key string) error {
+func catchUp[M proto.Message](ctx context.Context, meta *etcd.Store, mirror *etcd.Mirror[M], key string) error {
 	stored, err := meta.Get(ctx, key, &emptypb.Empty{})
-	if err != nil && !errors.Is(err, metastore.ErrNotFound) && !errors.Is(err, metastore.ErrDamaged) {
+	if err != nil && !errors.Is(err, etcd.ErrNotFound) && !errors.Is(err, etcd.ErrDamaged) {
 		return err
 	}
 	return mirror.AwaitRecord(ctx, stored)

@@ -11,26 +11,26 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
-type storeRecord = metastore.Versioned[*wire.StoreRecord]
+type storeRecord = etcd.Versioned[*wire.StoreRecord]
 
 // storeSet is all stores at one moment.
 type storeSet struct {
 	stores []namedStore // by name
 	// turn holds while no store is added or removed, since each such change writes the cluster's record again.
-	turn metastore.Txn
+	turn etcd.Txn
 }
 
 type namedStore struct {
 	*wire.StoreRecord
 	name   string
-	stored metastore.Record
+	stored etcd.Record
 }
 
 func (s namedStore) writable() bool { return !s.GetReadOnly() && !s.GetRemoving() }
@@ -41,7 +41,7 @@ func (r *Registry) readStores(ctx context.Context) (storeSet, error) {
 	if err != nil {
 		return storeSet{}, err
 	}
-	set := storeSet{turn: metastore.Txn{}.If(turn.Key, turn.Revision).Put(turn.Key, cluster)}
+	set := storeSet{turn: etcd.Txn{}.If(turn.Key, turn.Revision).Put(turn.Key, cluster)}
 	for stored, err := range r.meta.Scan(ctx, wire.StorePrefix, "") {
 		rec := &wire.StoreRecord{}
 		if err == nil {
@@ -99,7 +99,7 @@ func (r *Registry) addStore(ctx context.Context, name string, rec *wire.StoreRec
 		if err == nil {
 			return &varvev1.Store{Name: name, Url: rec.GetUrl(), IsDefault: rec.GetIsDefault()}, r.stores.Await(ctx, at)
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return nil, err
 		}
 	}
@@ -124,7 +124,7 @@ func (r *Registry) EnsureStore(ctx context.Context, name, url string, movable bo
 			"`varve store add NAME URL` and `varve offload policy set --default --store NAME`", name, have.Value.GetUrl())
 	}
 	want.IsDefault = have.Value.GetIsDefault()
-	at, err := r.meta.Commit(ctx, metastore.Txn{}.If(wire.StorePrefix+name, have.Revision).Put(wire.StorePrefix+name, want))
+	at, err := r.meta.Commit(ctx, etcd.Txn{}.If(wire.StorePrefix+name, have.Revision).Put(wire.StorePrefix+name, want))
 	if err != nil {
 		return err
 	}
@@ -148,9 +148,9 @@ func (r *Registry) Stores(ctx context.Context) ([]*varvev1.Store, error) {
 
 func (r *Registry) describe(ctx context.Context, name string, rec *wire.StoreRecord) (*varvev1.Store, error) {
 	var catalog wire.CatalogRecord
-	if _, err := r.meta.Get(ctx, wire.CatalogPrefix+name, &catalog); errors.Is(err, metastore.ErrDamaged) {
+	if _, err := r.meta.Get(ctx, wire.CatalogPrefix+name, &catalog); errors.Is(err, etcd.ErrDamaged) {
 		catalog.WrittenAt, catalog.Error = 0, err.Error()
-	} else if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+	} else if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 		return nil, err
 	}
 	s := &varvev1.Store{Name: name, Url: rec.GetUrl(), IsDefault: rec.GetIsDefault(), ReadOnly: rec.GetReadOnly(), CatalogError: catalog.GetError()}
@@ -195,7 +195,7 @@ func (r *Registry) EachStore(ctx context.Context, work func(ctx context.Context,
 }
 
 // Store returns the store of a name. The registry closes it.
-func (r *Registry) Store(ctx context.Context, name string) (offload.Store, error) {
+func (r *Registry) Store(ctx context.Context, name string) (objstore.Store, error) {
 	store := r.stores.View().Records[name]
 	if store.Value == nil { // it may have been added a moment ago, through another broker
 		var err error
@@ -206,13 +206,13 @@ func (r *Registry) Store(ctx context.Context, name string) (offload.Store, error
 	return r.open(ctx, store.Value.GetUrl())
 }
 
-func (r *Registry) open(ctx context.Context, url string) (offload.Store, error) {
+func (r *Registry) open(ctx context.Context, url string) (objstore.Store, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if s := r.opened[url]; s != nil {
 		return s, nil
 	}
-	s, err := offload.OpenStore(ctx, url)
+	s, err := objstore.OpenStore(ctx, url)
 	if err == nil {
 		r.opened[url] = s
 	}
@@ -244,7 +244,7 @@ func (r *Registry) syncStores(ctx context.Context) error {
 			continue
 		}
 		stored, err := r.meta.Get(ctx, wire.StorePrefix+name, &wire.StoreRecord{})
-		if !errors.Is(err, metastore.ErrUnavailable) {
+		if !errors.Is(err, etcd.ErrUnavailable) {
 			err = r.stores.AwaitRecord(ctx, stored)
 		}
 		if err != nil {
@@ -256,7 +256,7 @@ func (r *Registry) syncStores(ctx context.Context) error {
 
 // StoreGuard adds the condition that a store still takes new objects, so that none is begun or committed
 // behind the back of its removal. It goes by this broker's view: after a conflict, call Sync and try again.
-func (r *Registry) StoreGuard(txn metastore.Txn, name string) (metastore.Txn, error) {
+func (r *Registry) StoreGuard(txn etcd.Txn, name string) (etcd.Txn, error) {
 	if catalog := r.catalogs.View().Records[name].Value; catalog.GetRolledBack() {
 		return txn, fault.New(fault.Refused, "store %s takes no objects: %s", name, catalog.GetError())
 	}
@@ -264,7 +264,7 @@ func (r *Registry) StoreGuard(txn metastore.Txn, name string) (metastore.Txn, er
 }
 
 // currentStoreGuard is StoreGuard by what etcd says now.
-func (r *Registry) currentStoreGuard(ctx context.Context, txn metastore.Txn, name string) (metastore.Txn, error) {
+func (r *Registry) currentStoreGuard(ctx context.Context, txn etcd.Txn, name string) (etcd.Txn, error) {
 	store, err := r.readStore(ctx, name)
 	if err != nil {
 		return txn, err
@@ -272,7 +272,7 @@ func (r *Registry) currentStoreGuard(ctx context.Context, txn metastore.Txn, nam
 	return guardStore(txn, name, store)
 }
 
-func guardStore(txn metastore.Txn, name string, store storeRecord) (metastore.Txn, error) {
+func guardStore(txn etcd.Txn, name string, store storeRecord) (etcd.Txn, error) {
 	switch {
 	case store.Err != nil:
 		return txn, fault.Wrap(fault.DataLoss, store.Err)
@@ -290,7 +290,7 @@ func guardStore(txn metastore.Txn, name string, store storeRecord) (metastore.Tx
 func (r *Registry) readStore(ctx context.Context, name string) (storeRecord, error) {
 	rec := &wire.StoreRecord{}
 	stored, err := r.meta.Get(ctx, wire.StorePrefix+name, rec)
-	if errors.Is(err, metastore.ErrNotFound) {
+	if errors.Is(err, etcd.ErrNotFound) {
 		err = errNoStore(fault.Refused, name)
 	}
 	return storeRecord{Value: rec, Revision: stored.Revision}, err

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/offload"
 )
 
 const (
@@ -38,19 +38,19 @@ type Verdict struct {
 func (r *Registry) TryStore(ctx context.Context, req *wire.TryStoreRequest) error {
 	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	s, err := offload.OpenStore(ctx, req.GetUrl())
+	s, err := objstore.OpenStore(ctx, req.GetUrl())
 	if err != nil {
 		return fault.Wrap(fault.Invalid, err)
 	}
 	switch {
 	case req.GetWitness() != "":
-		if err = readByte(ctx, s, req.GetWitness()); errors.Is(err, offload.ErrNotFound) {
+		if err = readByte(ctx, s, req.GetWitness()); errors.Is(err, objstore.ErrNotFound) {
 			err = errors.New("it does not see what another broker has written: the URL must lead to one place from all brokers, so a folder must be a mount that they share")
 		}
 	case req.GetReadOnly():
 		err = readAny(ctx, s)
 	default:
-		err = offload.CheckStore(ctx, s, r.clusterID)
+		err = objstore.CheckStore(ctx, s, r.clusterID)
 	}
 	if err = errors.Join(err, s.Close()); err != nil {
 		return fault.Wrap(fault.Refused, err)
@@ -58,12 +58,12 @@ func (r *Registry) TryStore(ctx context.Context, req *wire.TryStoreRequest) erro
 	return nil
 }
 
-func readByte(ctx context.Context, s offload.Store, name string) error {
-	_, err := offload.ReadObject(ctx, s, name, 1)
+func readByte(ctx context.Context, s objstore.Store, name string) error {
+	_, err := objstore.ReadRange(ctx, s, name, 0, 1)
 	return err
 }
 
-func readAny(ctx context.Context, s offload.Store) error {
+func readAny(ctx context.Context, s objstore.Store) error {
 	for object, err := range s.List(ctx, "") {
 		if err != nil {
 			return fmt.Errorf("the store check failed at its list step: %w", err)
@@ -73,7 +73,7 @@ func readAny(ctx context.Context, s offload.Store) error {
 		}
 		if err := readByte(ctx, s, object.Name); err == nil {
 			return nil
-		} else if !errors.Is(err, offload.ErrNotFound) { // its own cluster may have deleted it just now
+		} else if !errors.Is(err, objstore.ErrNotFound) { // its own cluster may have deleted it just now
 			return fmt.Errorf("the store check failed at its ranged read step: %w", err)
 		}
 	}
@@ -99,13 +99,13 @@ func (r *Registry) CheckStore(ctx context.Context, name string) ([]Verdict, erro
 
 // admit fails unless a URL works from every broker, and leads to another place than those of the other stores.
 func (r *Registry) admit(ctx context.Context, url string, others []namedStore) error {
-	s, err := offload.OpenStore(ctx, url)
+	s, err := objstore.OpenStore(ctx, url)
 	if err != nil {
 		return fault.Wrap(fault.Invalid, err)
 	}
 	preparing, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	if err := errors.Join(offload.PrepareStore(preparing, s), s.Close()); err != nil {
+	if err := errors.Join(objstore.PrepareStore(preparing, s), s.Close()); err != nil {
 		return fault.Wrap(fault.Refused, err)
 	}
 	if i := slices.IndexFunc(others, func(s namedStore) bool { return s.GetUrl() == url }); i >= 0 {
@@ -125,7 +125,7 @@ func (s namedStore) errSamePlace() error {
 
 // compareViews writes an object, which every broker must see, and none of the other stores may hold.
 func (r *Registry) compareViews(ctx context.Context, url string, others []namedStore) ([]Verdict, error) {
-	s, err := offload.OpenStore(ctx, url)
+	s, err := objstore.OpenStore(ctx, url)
 	if err != nil {
 		return nil, err
 	}

@@ -13,9 +13,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // How long a removal waits for what a migration or a deletion has just left to go, and how often it looks.
@@ -39,7 +39,7 @@ func (r *Registry) RemoveStore(ctx context.Context, name string) error {
 		err := r.removeStore(ctx, name)
 		failing := r.catalogs.View().Records[name].Value.GetError() != ""
 		switch {
-		case errors.Is(err, metastore.ErrConflict):
+		case errors.Is(err, etcd.ErrConflict):
 		case errors.Is(err, errDeleting) && !failing && time.Until(giveUp) > deletionPoll:
 			time.Sleep(deletionPoll)
 		default:
@@ -92,7 +92,7 @@ func (r *Registry) removeStore(ctx context.Context, name string) error {
 func (r *Registry) mark(ctx context.Context, s *namedStore, removing bool) error {
 	rec := proto.CloneOf(s.StoreRecord)
 	rec.Removing = removing
-	at, err := r.meta.Commit(ctx, metastore.Txn{}.If(s.stored.Key, s.stored.Revision).Put(s.stored.Key, rec))
+	at, err := r.meta.Commit(ctx, etcd.Txn{}.If(s.stored.Key, s.stored.Revision).Put(s.stored.Key, rec))
 	s.StoreRecord, s.stored.Revision = rec, at
 	return err
 }
@@ -139,7 +139,7 @@ func (r *Registry) checkUnused(ctx context.Context, name string) error {
 	s := userSearch{Registry: r, store: name, byUID: map[string]Topic{}}
 	for _, kind := range []struct {
 		prefix string
-		use    func(metastore.Record) (string, error)
+		use    func(etcd.Record) (string, error)
 	}{
 		{wire.TopicPrefix, s.byTopic}, {wire.SpanPrefix, s.bySpan}, {wire.PolicyPrefix, s.byPolicy},
 		{wire.TenantPrefix, s.byTenant}, {wire.GarbagePrefix, s.byGarbage},
@@ -160,7 +160,7 @@ func (r *Registry) checkUnused(ctx context.Context, name string) error {
 	return nil
 }
 
-func (s userSearch) byTopic(stored metastore.Record) (string, error) {
+func (s userSearch) byTopic(stored etcd.Record) (string, error) {
 	name, ok := topicName(stored.Key)
 	if !ok {
 		return "", nil
@@ -172,7 +172,7 @@ func (s userSearch) byTopic(stored metastore.Record) (string, error) {
 	return fmt.Sprintf("topic %s is attached through it; delete that topic first", name), nil
 }
 
-func (s userSearch) bySpan(stored metastore.Record) (string, error) {
+func (s userSearch) bySpan(stored etcd.Record) (string, error) {
 	var span wire.SpanRecord
 	if err := stored.Decode(&span); err != nil {
 		return "", err
@@ -206,7 +206,7 @@ func (s userSearch) awaitsMigration(t Topic, ledger int64, span *wire.SpanRecord
 	return span.GetSegment().GetStore() == m.GetFrom()
 }
 
-func (s userSearch) byPolicy(stored metastore.Record) (string, error) {
+func (s userSearch) byPolicy(stored etcd.Record) (string, error) {
 	policy, err := DecodePolicy(stored)
 	if err != nil || policy.OffloadStore == nil || policy.GetOffloadStore() != s.store {
 		return "", err
@@ -223,7 +223,7 @@ func (s userSearch) byPolicy(stored metastore.Record) (string, error) {
 	return fmt.Sprintf("the policy of %s names it; change that with `varve offload policy set %s --store NAME`, or unset it", whose, scope), nil
 }
 
-func (s userSearch) byTenant(stored metastore.Record) (string, error) {
+func (s userSearch) byTenant(stored etcd.Record) (string, error) {
 	var rec wire.TenantRecord
 	if err := stored.Decode(&rec); err != nil || !slices.Contains(rec.GetStores(), s.store) {
 		return "", err
@@ -231,7 +231,7 @@ func (s userSearch) byTenant(stored metastore.Record) (string, error) {
 	return fmt.Sprintf("tenant %s lists it; change that with `varve tenant update %[1]s --stores A,B`", strings.TrimPrefix(stored.Key, wire.TenantPrefix)), nil
 }
 
-func (s userSearch) byGarbage(stored metastore.Record) (string, error) {
+func (s userSearch) byGarbage(stored etcd.Record) (string, error) {
 	var rec wire.GarbageRecord
 	// The reaper drops a damaged record.
 	if stored.Decode(&rec) == nil && slices.ContainsFunc(slices.Concat(rec.GetObjects(), rec.GetManifests()), s.here) {

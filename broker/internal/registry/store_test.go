@@ -13,9 +13,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
-	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -31,7 +31,7 @@ func (p *peer) withStores(names ...string) (dirs []string) {
 }
 
 func (p *peer) put(key string, m proto.Message) {
-	require.NoError(p.t, p.commit(metastore.Txn{}.Put(key, m)))
+	require.NoError(p.t, p.commit(etcd.Txn{}.Put(key, m)))
 }
 
 func TestStoreInUseIsNotRemoved(t *testing.T) {
@@ -58,7 +58,7 @@ func TestStoreInUseIsNotRemoved(t *testing.T) {
 		err := p.RemoveStore(t.Context(), "b")
 		require.ErrorContains(t, err, user.named)
 		require.Equal(t, fault.Refused, fault.KindOf(err))
-		require.NoError(t, p.commit(metastore.Txn{}.Delete(user.key)))
+		require.NoError(t, p.commit(etcd.Txn{}.Delete(user.key)))
 	}
 
 	p.put(wire.LedgerCounterKey, &wire.LedgerCounter{Last: 1})
@@ -67,9 +67,9 @@ func TestStoreInUseIsNotRemoved(t *testing.T) {
 	require.NoError(t, err)
 	require.ErrorContains(t, p.RemoveStore(t.Context(), "b"), "being migrated")
 	garbage := wire.GarbageKey("u", 0, 1)
-	require.NoError(t, p.commit(metastore.Txn{}.Delete(span).Delete(wire.CatalogPrefix+"b").Put(garbage, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{inB}})))
+	require.NoError(t, p.commit(etcd.Txn{}.Delete(span).Delete(wire.CatalogPrefix+"b").Put(garbage, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{inB}})))
 	p.await(func() bool { return len(p.catalogs.View().Records) == 0 })
-	time.AfterFunc(100*time.Millisecond, func() { _ = p.commit(metastore.Txn{}.Delete(garbage)) })
+	time.AfterFunc(100*time.Millisecond, func() { _ = p.commit(etcd.Txn{}.Delete(garbage)) })
 	require.NoError(t, p.RemoveStore(t.Context(), "b"))
 	require.Equal(t, fault.NotFound, fault.KindOf(p.RemoveStore(t.Context(), "b")))
 }
@@ -81,7 +81,7 @@ func TestRemovalAndUploadNeverBothSucceed(t *testing.T) {
 		_, err := p.AddStore(t.Context(), "a", "file://"+dir)
 		require.NoError(t, err)
 		require.NoError(t, p.syncStores(t.Context()))
-		guard, err := p.StoreGuard(metastore.Txn{}, "a")
+		guard, err := p.StoreGuard(etcd.Txn{}, "a")
 		require.NoError(t, err)
 		var (
 			racing  sync.WaitGroup
@@ -93,10 +93,10 @@ func TestRemovalAndUploadNeverBothSucceed(t *testing.T) {
 		racing.Wait()
 		require.NotEqual(t, intent == nil, removal == nil, "intent: %v; removal: %v", intent, removal)
 		if removal != nil {
-			_, err = p.currentStoreGuard(t.Context(), metastore.Txn{}, "a")
+			_, err = p.currentStoreGuard(t.Context(), etcd.Txn{}, "a")
 			require.NoError(t, err, "a refused removal left its mark")
 		}
-		require.NoError(t, p.commit(metastore.Txn{}.Delete(span)))
+		require.NoError(t, p.commit(etcd.Txn{}.Delete(span)))
 	}
 }
 
@@ -151,9 +151,9 @@ func TestFolderThatBrokersDoNotShareIsFoundOut(t *testing.T) {
 	p := newPeer(t, startEtcd(t))
 	p.withStores("a")
 	elsewhere := "file://" + t.TempDir()
-	own, err := offload.OpenStore(t.Context(), elsewhere)
+	own, err := objstore.OpenStore(t.Context(), elsewhere)
 	require.NoError(t, err)
-	require.NoError(t, offload.PrepareStore(t.Context(), own))
+	require.NoError(t, objstore.PrepareStore(t.Context(), own))
 	p.EveryBroker = func(ctx context.Context, req *wire.TryStoreRequest) ([]Verdict, error) {
 		there := &wire.TryStoreRequest{Url: elsewhere, Witness: req.GetWitness(), ReadOnly: req.GetReadOnly()}
 		return []Verdict{{Broker: "here", Err: p.TryStore(ctx, req)}, {Broker: "there", Err: p.TryStore(ctx, there)}}, nil

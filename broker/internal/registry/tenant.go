@@ -10,9 +10,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -30,7 +30,7 @@ func publicTenant() *wire.TenantRecord {
 }
 
 // Initial reports whether the record of a tenant or a namespace is as every new cluster has it.
-func Initial(stored metastore.Record) bool {
+func Initial(stored etcd.Record) bool {
 	ns, rec := names.DefaultNamespace, &wire.TenantRecord{}
 	return stored.Key == namespaceKey(ns) || stored.Key == tenantKey(ns.Tenant) && stored.Decode(rec) == nil && proto.Equal(rec, publicTenant())
 }
@@ -92,16 +92,16 @@ func describeTenant(name string, rec *wire.TenantRecord) *varvev1.Tenant {
 }
 
 // readTenant fails with fault.DataLoss, but returns the key's revision, for a record that is damaged.
-func (r *Registry) readTenant(ctx context.Context, name string) (*wire.TenantRecord, metastore.Record, error) {
+func (r *Registry) readTenant(ctx context.Context, name string) (*wire.TenantRecord, etcd.Record, error) {
 	if err := checkTenantName(name); err != nil {
-		return nil, metastore.Record{}, err
+		return nil, etcd.Record{}, err
 	}
 	rec := &wire.TenantRecord{}
 	stored, err := r.meta.Get(ctx, tenantKey(name), rec)
 	switch {
-	case errors.Is(err, metastore.ErrNotFound):
+	case errors.Is(err, etcd.ErrNotFound):
 		err = fault.New(fault.NotFound, "tenant %s does not exist: see `varve tenant list`, or make it with `varve tenant create`", name)
-	case errors.Is(err, metastore.ErrDamaged):
+	case errors.Is(err, etcd.ErrDamaged):
 		err = fault.New(fault.DataLoss, "cannot read tenant %s: %w; give all its settings anew with "+
 			"`varve tenant update %[1]s --admin ROLE --clusters A,B --stores A,B --max-namespaces N`", name, err)
 	}
@@ -112,12 +112,12 @@ func (r *Registry) readTenant(ctx context.Context, name string) (*wire.TenantRec
 func (r *Registry) CreateTenant(ctx context.Context, name string, settings *varvev1.TenantSettings) (*varvev1.Tenant, error) {
 	for {
 		switch _, stored, err := r.readTenant(ctx, name); {
-		case stored.Revision != metastore.Absent:
+		case stored.Revision != etcd.Absent:
 			return nil, fault.New(fault.Exists, "tenant %s exists already: change it with `varve tenant update`, or choose another name", name)
 		case fault.KindOf(err) != fault.NotFound:
 			return nil, err
 		}
-		if t, err := r.writeTenant(ctx, name, &wire.TenantRecord{}, metastore.Absent, settings); !errors.Is(err, metastore.ErrConflict) {
+		if t, err := r.writeTenant(ctx, name, &wire.TenantRecord{}, etcd.Absent, settings); !errors.Is(err, etcd.ErrConflict) {
 			return t, err
 		}
 	}
@@ -133,13 +133,13 @@ func (r *Registry) UpdateTenant(ctx context.Context, name string, s *varvev1.Ten
 		} else if err != nil {
 			return nil, err
 		}
-		if t, err := r.writeTenant(ctx, name, rec, stored.Revision, s); !errors.Is(err, metastore.ErrConflict) {
+		if t, err := r.writeTenant(ctx, name, rec, stored.Revision, s); !errors.Is(err, etcd.ErrConflict) {
 			return t, err
 		}
 	}
 }
 
-func (r *Registry) writeTenant(ctx context.Context, name string, rec *wire.TenantRecord, over metastore.Revision, s *varvev1.TenantSettings) (*varvev1.Tenant, error) {
+func (r *Registry) writeTenant(ctx context.Context, name string, rec *wire.TenantRecord, over etcd.Revision, s *varvev1.TenantSettings) (*varvev1.Tenant, error) {
 	for list, given := range map[*[]string]*varvev1.Names{&rec.Admins: s.GetAdmins(), &rec.Clusters: s.GetClusters(), &rec.Stores: s.GetStores()} {
 		if given != nil {
 			*list = given.GetNames()
@@ -153,7 +153,7 @@ func (r *Registry) writeTenant(ctx context.Context, name string, rec *wire.Tenan
 		return nil, err
 	}
 	rec.Admins, rec.Clusters, rec.Stores = distinct(rec.GetAdmins()), distinct(rec.GetClusters()), distinct(rec.GetStores())
-	txn := metastore.Txn{}.If(tenantKey(name), over)
+	txn := etcd.Txn{}.If(tenantKey(name), over)
 	for _, store := range s.GetStores().GetNames() {
 		if txn, err = r.currentStoreGuard(ctx, txn, store); err != nil {
 			return nil, err
@@ -215,22 +215,22 @@ func (r *Registry) DeleteTenant(ctx context.Context, name string) error {
 		if err == nil {
 			return catchUp(ctx, r.meta, r.tenants, stored.Key)
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return err
 		}
 	}
 }
 
 // guardEmpty returns the condition that there is no record under a prefix, and what follows the prefix in the first key if there is one.
-func (r *Registry) guardEmpty(ctx context.Context, prefix string) (_ metastore.Txn, member string, _ error) {
+func (r *Registry) guardEmpty(ctx context.Context, prefix string) (_ etcd.Txn, member string, _ error) {
 	for stored, err := range r.meta.Scan(ctx, prefix, "") {
-		return metastore.Txn{}, strings.TrimPrefix(stored.Key, prefix), err
+		return etcd.Txn{}, strings.TrimPrefix(stored.Key, prefix), err
 	}
-	return metastore.Txn{}.IfAllCreatedBefore(prefix, metastore.Absent+1), "", nil
+	return etcd.Txn{}.IfAllCreatedBefore(prefix, etcd.Absent+1), "", nil
 }
 
 // guardWelcome returns a tenant that may use this cluster, and the condition that it stays as it is.
-func (r *Registry) guardWelcome(ctx context.Context, txn metastore.Txn, tenant string) (*wire.TenantRecord, metastore.Txn, error) {
+func (r *Registry) guardWelcome(ctx context.Context, txn etcd.Txn, tenant string) (*wire.TenantRecord, etcd.Txn, error) {
 	rec, stored, err := r.readTenant(ctx, tenant)
 	if err != nil {
 		return nil, txn, err

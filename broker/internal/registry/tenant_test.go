@@ -13,9 +13,9 @@ import (
 
 	"github.com/varve/varve/auth"
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -238,7 +238,7 @@ func TestRecordsAreBounded(t *testing.T) {
 	p.refused(p.Grant(ctx, scopeOf("a/bytes/t"), long, produce), fault.Refused, "256 KiB")
 
 	for hundred := range maxGrantedTopics / 100 {
-		var txn metastore.Txn
+		var txn etcd.Txn
 		for i := range 100 {
 			txn = txn.Put(fmt.Sprint("grants/a/topics/", hundred*100+i), &wire.GrantsRecord{Roles: map[string]*permissions{"r": {Consume: true}}})
 		}
@@ -297,7 +297,7 @@ func TestTenantKeepsToItsStores(t *testing.T) {
 	p.set("a", &varvev1.TenantSettings{Stores: list("own", "spare")})
 	expect("own", "own", "spare")
 	require.True(t, before.Outdated())
-	require.ErrorIs(t, p.commit(before.Guard(metastore.Txn{})), metastore.ErrConflict)
+	require.ErrorIs(t, p.commit(before.Guard(etcd.Txn{})), etcd.ErrConflict)
 	p.refused(p.RemoveStore(ctx, "spare"), fault.Refused, "tenant a lists it")
 	require.NoError(t, p.UpdatePolicy(ctx, Scope{}, &varvev1.Policy{OffloadStore: new("spare")}, nil))
 	expect("spare", "own", "spare")

@@ -10,9 +10,9 @@ import (
 	"strings"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // MaxPartitions is the most partitions of a topic.
@@ -28,24 +28,24 @@ type Topic struct {
 	Subscriptions map[string]*wire.SubscriptionRecord
 	Migration     *wire.Migration
 	Attachment    *wire.Attachment // nil unless it follows another cluster's topic
-	Revision      metastore.Revision
+	Revision      etcd.Revision
 
-	created metastore.Revision
+	created etcd.Revision
 	epochs  map[int32]int64
 }
 
 // Guard adds the condition that the topic has not changed since.
-func (t Topic) Guard(txn metastore.Txn) metastore.Txn { return txn.If(topicKey(t.Name), t.Revision) }
+func (t Topic) Guard(txn etcd.Txn) etcd.Txn { return txn.If(topicKey(t.Name), t.Revision) }
 
 // Exists adds the condition that the topic has not been deleted, however else it has changed.
-func (t Topic) Exists(txn metastore.Txn) metastore.Txn {
+func (t Topic) Exists(txn etcd.Txn) etcd.Txn {
 	return txn.IfCreated(topicKey(t.Name), t.created)
 }
 
 // ErrDeleted returns the error for a client of a topic that is gone.
 func (t Topic) ErrDeleted() error { return fault.New(fault.NotFound, "topic %s was deleted", t.Name) }
 
-func topicOf(name names.Topic, rec *wire.TopicRecord, created, at metastore.Revision) Topic {
+func topicOf(name names.Topic, rec *wire.TopicRecord, created, at etcd.Revision) Topic {
 	return Topic{
 		Name: name, UID: rec.GetUid(), Partitions: int(rec.GetPartitions()), Subscriptions: rec.GetSubscriptions(),
 		Partitioned: rec.GetPartitioned() || rec.GetPartitions() > 1, Migration: rec.GetMigration(), Attachment: rec.GetAttachment(),
@@ -55,11 +55,11 @@ func topicOf(name names.Topic, rec *wire.TopicRecord, created, at metastore.Revi
 
 // updateTopic applies a change to the record of a topic, and returns the topic as it then is. Change may be called again after a conflict.
 func (r *Registry) updateTopic(ctx context.Context, t Topic, change func(*wire.TopicRecord) error) (Topic, error) {
-	return r.changeTopic(ctx, t, func(rec *wire.TopicRecord) (metastore.Txn, error) { return metastore.Txn{}, change(rec) })
+	return r.changeTopic(ctx, t, func(rec *wire.TopicRecord) (etcd.Txn, error) { return etcd.Txn{}, change(rec) })
 }
 
 // changeTopic is updateTopic for a change that has conditions of its own.
-func (r *Registry) changeTopic(ctx context.Context, t Topic, change func(*wire.TopicRecord) (metastore.Txn, error)) (Topic, error) {
+func (r *Registry) changeTopic(ctx context.Context, t Topic, change func(*wire.TopicRecord) (etcd.Txn, error)) (Topic, error) {
 	for {
 		var rec wire.TopicRecord
 		stored, err := r.meta.Get(ctx, topicKey(t.Name), &rec)
@@ -78,7 +78,7 @@ func (r *Registry) changeTopic(ctx context.Context, t Topic, change func(*wire.T
 		if err == nil {
 			return r.topics.saw(topicOf(t.Name, &rec, now.created, at)), nil
 		}
-		if !errors.Is(err, metastore.ErrConflict) {
+		if !errors.Is(err, etcd.ErrConflict) {
 			return Topic{}, err
 		}
 	}
@@ -115,7 +115,7 @@ func (r *Registry) Current(ctx context.Context, name names.Topic) (Topic, error)
 		return r.Topic(ctx, name)
 	}
 	stored, err := r.meta.TryGet(ctx, topicKey(name), &wire.TopicRecord{})
-	if errors.Is(err, metastore.ErrUnavailable) && ctx.Err() == nil {
+	if errors.Is(err, etcd.ErrUnavailable) && ctx.Err() == nil {
 		if t, known := r.Known(name); known {
 			return t, nil
 		}
@@ -124,12 +124,12 @@ func (r *Registry) Current(ctx context.Context, name names.Topic) (Topic, error)
 }
 
 // learn turns the outcome of reading a topic's record into the topic, and brings memory up to it.
-func (r *Registry) learn(name names.Topic, stored metastore.Record, err error) (Topic, error) {
-	if errors.Is(err, metastore.ErrNotFound) {
+func (r *Registry) learn(name names.Topic, stored etcd.Record, err error) (Topic, error) {
+	if errors.Is(err, etcd.ErrNotFound) {
 		r.topics.sawNone(name, stored.AsOf)
 		return Topic{}, fault.New(fault.NotFound, "topic %s does not exist: see `varve topic list`, or make it with `varve topic create`", name)
 	}
-	if err != nil && !errors.Is(err, metastore.ErrDamaged) {
+	if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 		return Topic{}, err
 	}
 	t, err := decodeTopic(name, stored)
@@ -165,7 +165,7 @@ func (r *Registry) createTopic(ctx context.Context, name names.Topic, partitions
 		if err == nil {
 			return r.topics.saw(topicOf(name, rec, at, at)), nil
 		}
-		if errors.Is(err, metastore.ErrConflict) {
+		if errors.Is(err, etcd.ErrConflict) {
 			err = r.awaitName(ctx, name)
 		}
 		if err != nil {
@@ -249,17 +249,17 @@ func IsTopicKey(key string) bool {
 	return ok
 }
 
-// DecodeTopicRecord fails with metastore.ErrDamaged for a record that cannot be a topic's.
-func DecodeTopicRecord(stored metastore.Record) (*wire.TopicRecord, error) {
+// DecodeTopicRecord fails with etcd.ErrDamaged for a record that cannot be a topic's.
+func DecodeTopicRecord(stored etcd.Record) (*wire.TopicRecord, error) {
 	rec := &wire.TopicRecord{}
 	err := stored.Decode(rec)
 	if err == nil && (rec.GetUid() == "" || rec.GetPartitions() < 1 || rec.GetPartitions() > MaxPartitions) {
-		err = fmt.Errorf("etcd record /varve/%s is %w: it lacks a uid or partitions", stored.Key, metastore.ErrDamaged)
+		err = fmt.Errorf("etcd record /varve/%s is %w: it lacks a uid or partitions", stored.Key, etcd.ErrDamaged)
 	}
 	return rec, err
 }
 
-func decodeTopic(name names.Topic, stored metastore.Record) (Topic, error) {
+func decodeTopic(name names.Topic, stored etcd.Record) (Topic, error) {
 	rec, err := DecodeTopicRecord(stored)
 	if err != nil {
 		return Topic{}, fault.New(fault.DataLoss, "cannot read topic %s: %w; put the record back from a snapshot of etcd", name, err)

@@ -38,8 +38,8 @@ type Config struct {
 	AsSender func(*http.Request) context.Context
 	// Gate only turns strangers away before their requests are read. It is not asked for rights.
 	Gate *access.Gate
-	// Cluster returns the cluster's name.
-	Cluster func(context.Context) (string, error)
+	// Cluster is the cluster's name.
+	Cluster string
 	// PulsarURL is this broker's, or empty.
 	PulsarURL string
 }

@@ -56,10 +56,7 @@ func getNamespace(c *call) error {
 	if err != nil {
 		return err
 	}
-	cluster, err := c.cfg.Cluster(c.ctx)
-	if err != nil {
-		return err
-	}
+	cluster := c.cfg.Cluster
 	shown := shownPolicies{policies: policies{
 		Clusters: replication(cluster).show(effective), Retention: retention.of(own, effective), TTL: ttl.of(own, effective), Quotas: quotas{backlogQuota.of(own, effective)},
 		Deduplication: deduplication.of(own, effective), Persistence: persistence.of(own, effective), AutoCreation: autoCreation.of(own, effective),
@@ -120,14 +117,10 @@ func (c *call) firstPolicy() (*varvev1.Policy, error) {
 	if given == nil {
 		return nil, err
 	}
-	cluster, err := c.cfg.Cluster(c.ctx)
-	if err == nil {
-		err = given.check()
-	}
-	if err != nil {
+	if err := given.check(); err != nil {
 		return nil, err
 	}
-	return given.policy(cluster)
+	return given.policy(c.cfg.Cluster)
 }
 
 func createNamespace(c *call) error {

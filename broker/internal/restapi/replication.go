@@ -37,10 +37,7 @@ func replication(here string) setting[[]string] {
 
 func withReplication(handle func(setting[[]string], *call) error) func(*call) error {
 	return func(c *call) error {
-		here, err := c.cfg.Cluster(c.ctx)
-		if err != nil {
-			return err
-		}
+		here := c.cfg.Cluster
 		s := replication(here)
 		s.alwaysShown = c.r.PathValue("topic") == ""
 		return handle(s, c)

@@ -9,15 +9,11 @@ import (
 )
 
 func listClusters(c *call) error {
-	cluster, err := c.admin.GetClusterStatus(c.ctx, &varvev1.GetClusterStatusRequest{})
-	if err != nil {
-		return err
-	}
 	remotes, err := c.remotes()
 	if err != nil {
 		return err
 	}
-	return answer(c, append([]string{cluster.GetName()}, remotes...))
+	return answer(c, append([]string{c.cfg.Cluster}, remotes...))
 }
 
 type clusterData struct {
@@ -43,20 +39,16 @@ func (c *call) urls(broker string) (urls clusterData) {
 }
 
 func getCluster(c *call) error {
-	cluster, err := c.admin.GetClusterStatus(c.ctx, &varvev1.GetClusterStatusRequest{})
+	remotes, err := c.remotes() // which also checks the caller's right
 	if err != nil {
 		return err
 	}
 	name := c.r.PathValue("cluster")
-	if name == cluster.GetName() {
+	if name == c.cfg.Cluster {
 		return answer(c, c.urls(c.cfg.PulsarURL))
 	}
-	remotes, err := c.remotes()
-	if err != nil {
-		return err
-	}
 	if !slices.Contains(remotes, name) {
-		return fail(http.StatusNotFound, "there is no cluster %.80q: this one is called %s, and `varve remote add` names others", name, cluster.GetName())
+		return fail(http.StatusNotFound, "there is no cluster %.80q: this one is called %s, and `varve remote add` names others", name, c.cfg.Cluster)
 	}
 	return answer(c, clusterData{}) // only its gRPC addresses are known
 }
@@ -129,9 +121,9 @@ func (c *call) spellOut(clusters []string) ([]string, error) {
 	if len(clusters) > 0 && !slices.Equal(clusters, []string{"*"}) {
 		return clusters, nil
 	}
-	here, err := c.cfg.Cluster(c.ctx)
-	if err != nil || len(clusters) == 0 {
-		return []string{here}, err
+	here := c.cfg.Cluster
+	if len(clusters) == 0 {
+		return []string{here}, nil
 	}
 	remotes, err := c.remotes()
 	if err != nil && failureOf(err).code != http.StatusForbidden {

@@ -6,8 +6,8 @@ import (
 	"slices"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func (r *run) finish(ctx context.Context) error {
@@ -40,7 +40,7 @@ func (r *run) adopt(ctx context.Context) error {
 	}
 	source := r.catalog.Header
 	r.record.Adopted = true
-	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		var cluster wire.ClusterRecord
 		stored, err := r.env.Meta.Get(ctx, wire.ClusterKey, &cluster)
 		adopted := slices.Concat(cluster.GetAdopted(), source.GetAdopted(), []string{source.GetCluster()})
@@ -50,7 +50,7 @@ func (r *run) adopt(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.guard = metastore.Txn{}.If(wire.RestoreKey, r.written)
+	r.guard = etcd.Txn{}.If(wire.RestoreKey, r.written)
 	return nil
 }
 

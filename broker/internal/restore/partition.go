@@ -10,7 +10,9 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/history"
+	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -73,12 +75,12 @@ func (r *run) unfoldGrowing(ctx context.Context, spans []*wire.ArchivedSpan) (ke
 			continue
 		}
 		members, err := r.catalog.Unfold(ctx, a)
-		if errors.Is(err, history.ErrNotFound) && !r.lastTry {
+		if errors.Is(err, objstore.ErrNotFound) && !r.lastTry {
 			if newest, _ := r.finder.Sequence(ctx, r.catalog.Header.GetCluster()); newest > r.catalog.Header.GetSequence() {
 				return nil, history.ErrReplaced
 			}
 		}
-		if errors.Is(err, history.ErrNotFound) || errors.Is(err, archive.ErrDamaged) {
+		if errors.Is(err, objstore.ErrNotFound) || errors.Is(err, formats.ErrDamaged) {
 			members, err = spans[i:i+1], nil // it is reported as a gap
 		}
 		if err != nil {
@@ -119,7 +121,7 @@ func (r *run) writePartition(ctx context.Context, topic *wire.TopicRecord, p *wi
 	}
 	// There are no deduplication marks to rebuild, so the owner need read nothing to load the partition.
 	if end := history.End(p); end != nil || len(cursors) > 0 {
-		state := &wire.StateRecord{CoversLedger: end.GetLedger(), CoversEntry: end.GetEntries(), Cursors: cursors, Origins: end.GetOrigins()}
+		state := &wire.StateRecord{Format: wire.CursorFormat, CoversLedger: end.GetLedger(), CoversEntry: end.GetEntries(), Cursors: cursors, Origins: end.GetOrigins()}
 		if err := b.put(ctx, wire.PartitionKey(wire.StatePrefix, uid, n), state); err != nil {
 			return err
 		}

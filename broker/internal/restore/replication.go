@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -17,10 +17,10 @@ func (r *run) restoreRemote(ctx context.Context, remote *wire.CatalogRemote) err
 	if !r.takeOver || r.env.Registry.CheckRemoteName(name) != nil {
 		return nil
 	}
-	err := update(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	err := update(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		_, err := r.env.Meta.Get(ctx, wire.RemotePrefix+name, &wire.RemoteRecord{})
-		if restored = errors.Is(err, metastore.ErrNotFound); restored {
-			return r.guard.If(wire.RemotePrefix+name, metastore.Absent).Put(wire.RemotePrefix+name, remote.GetRecord()), nil
+		if restored = errors.Is(err, etcd.ErrNotFound); restored {
+			return r.guard.If(wire.RemotePrefix+name, etcd.Absent).Put(wire.RemotePrefix+name, remote.GetRecord()), nil
 		} else if err == nil {
 			err = errUnchanged
 		}

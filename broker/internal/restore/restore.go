@@ -21,11 +21,11 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
-	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -46,11 +46,11 @@ type run struct {
 	finder  *history.Finder
 	catalog *history.Catalog
 	record  *wire.RestoreRecord
-	guard   metastore.Txn
+	guard   etcd.Txn
 	// written is the revision of the last change that this cluster's catalog is to show.
-	written metastore.Revision
+	written etcd.Revision
 	// The source's tenants, by when they were written here, its namespaces, and its grants that are not here yet.
-	tenants    map[string]metastore.Revision
+	tenants    map[string]etcd.Revision
 	namespaces map[names.Namespace]localNamespace
 	grants     map[registry.GrantScope]*wire.GrantsRecord
 
@@ -80,7 +80,7 @@ func Classify(err error) error {
 		return err
 	case errors.Is(err, history.ErrNoTopic):
 		return fault.Wrap(fault.NotFound, err)
-	case errors.Is(err, archive.ErrDamaged):
+	case errors.Is(err, formats.ErrDamaged):
 		return fault.Wrap(fault.DataLoss, err)
 	}
 	return fault.Wrap(fault.Refused, err)
@@ -121,7 +121,7 @@ func (r *run) restore(ctx context.Context, source string) error {
 
 func perform(ctx context.Context, steps ...func(context.Context) error) error {
 	for _, step := range steps {
-		if err := step(ctx); errors.Is(err, metastore.ErrConflict) {
+		if err := step(ctx); errors.Is(err, etcd.ErrConflict) {
 			return errSuperseded
 		} else if err != nil {
 			return err
@@ -144,7 +144,7 @@ func (r *run) warn(text string) error { return r.send(&response{Warnings: []stri
 type state struct {
 	record *wire.RestoreRecord
 	// unchanged holds for as long as no other call has begun or has restored a topic.
-	unchanged metastore.Txn
+	unchanged etcd.Txn
 	topic     string // one of its topics, if it has any
 }
 
@@ -152,7 +152,7 @@ func (r *run) inspect(ctx context.Context) (state, error) {
 	s := state{record: &wire.RestoreRecord{}}
 	for key, into := range map[string]*wire.RestoreRecord{wire.RestoreKey: s.record, wire.RestoreTurnKey: {}} {
 		stored, err := r.env.Meta.Get(ctx, key, into)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return s, err
 		}
 		s.unchanged = s.unchanged.If(key, stored.Revision)
@@ -257,11 +257,11 @@ func (r *run) claim(ctx context.Context, before state) error {
 		txn = txn.DeletePrefix(wire.RestoredPrefix)
 	}
 	at, err := r.env.Meta.Commit(ctx, txn)
-	if errors.Is(err, metastore.ErrConflict) {
+	if errors.Is(err, etcd.ErrConflict) {
 		return fault.New(fault.Refused, "another restore of this cluster is running: let it finish")
 	}
 	if err == nil {
-		r.record, r.guard = record, metastore.Txn{}.If(wire.RestoreKey, at)
+		r.record, r.guard = record, etcd.Txn{}.If(wire.RestoreKey, at)
 	}
 	return err
 }

@@ -13,9 +13,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -32,7 +32,7 @@ const (
 // batch gathers writes into guarded transactions.
 type batch struct {
 	r             *run
-	txn           metastore.Txn
+	txn           etcd.Txn
 	writes, bytes int
 	// stores are those that the writes refer to. A removal finds their users only if those are written under their revisions.
 	stores map[string]bool
@@ -66,7 +66,7 @@ func (b *batch) flush(ctx context.Context) error {
 	if b.writes == 0 {
 		return nil
 	}
-	err := update(ctx, b.r.env.Meta, b.r.guard, func() (txn metastore.Txn, err error) {
+	err := update(ctx, b.r.env.Meta, b.r.guard, func() (txn etcd.Txn, err error) {
 		txn = b.txn
 		for ns := range b.namespaces {
 			if txn, err = b.r.guardNamespace(ctx, txn, ns); err != nil {
@@ -81,11 +81,11 @@ func (b *batch) flush(ctx context.Context) error {
 }
 
 // guardStores adds the conditions that stores, by their names here, are not being removed.
-func (r *run) guardStores(ctx context.Context, txn metastore.Txn, stores iter.Seq[string]) (metastore.Txn, error) {
+func (r *run) guardStores(ctx context.Context, txn etcd.Txn, stores iter.Seq[string]) (etcd.Txn, error) {
 	for name := range stores {
 		var store wire.StoreRecord
 		stored, err := r.env.Meta.Get(ctx, wire.StorePrefix+name, &store)
-		if errors.Is(err, metastore.ErrNotFound) || store.GetRemoving() {
+		if errors.Is(err, etcd.ErrNotFound) || store.GetRemoving() {
 			err = fault.New(fault.Refused, "store %s is being removed from this cluster, and the restore needs it: run the restore again", name)
 		}
 		if err != nil {
@@ -118,9 +118,9 @@ func (r *run) disarm(ctx context.Context) error {
 		if p.RetentionMillis, p.RetentionBytes, p.TtlMillis = nil, nil, nil; evicts {
 			p.BacklogAction = nil
 		}
-		err = update(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+		err = update(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 			now, err := r.env.Meta.Get(ctx, stored.Key, &varvev1.Policy{})
-			if errors.Is(err, metastore.ErrNotFound) { // with its namespace
+			if errors.Is(err, etcd.ErrNotFound) { // with its namespace
 				err = errUnchanged
 			}
 			return r.guard.If(now.Key, now.Revision).Put(now.Key, &p), err
@@ -141,7 +141,7 @@ func (r *run) restoreSettings(ctx context.Context) error {
 	if err := r.restoreStores(ctx); err != nil {
 		return err
 	}
-	r.tenants, r.namespaces, r.grants = map[string]metastore.Revision{}, map[names.Namespace]localNamespace{}, map[registry.GrantScope]*wire.GrantsRecord{}
+	r.tenants, r.namespaces, r.grants = map[string]etcd.Revision{}, map[names.Namespace]localNamespace{}, map[registry.GrantScope]*wire.GrantsRecord{}
 	b := r.newBatch()
 	for item, err := range r.catalog.Items(ctx) {
 		if item.GetTopic() != nil {
@@ -194,10 +194,10 @@ func (r *run) restoreClusterPolicy(ctx context.Context, encoded []byte) error {
 	if err != nil {
 		return err
 	}
-	return update(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	return update(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		var policy varvev1.Policy
 		stored, err := r.env.Meta.Get(ctx, key, &policy)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return r.guard, err
 		}
 		if policy.GetQuorum() != nil {
@@ -252,10 +252,10 @@ func (r *run) fitQuorum(ctx context.Context, scope string, p *varvev1.Policy) er
 }
 
 func (r *run) raiseCounter(ctx context.Context) (err error) {
-	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		var counter wire.LedgerCounter
 		stored, err := r.env.Meta.Get(ctx, wire.LedgerCounterKey, &counter)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) {
 			return r.guard, err
 		}
 		counter.Last = max(counter.GetLast(), r.catalog.Header.GetLedgerCounter()+counterLeap)

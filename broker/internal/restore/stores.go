@@ -9,10 +9,10 @@ import (
 	"slices"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // ForeignStore is a store in another cluster's catalog, and what it is to be in this cluster.
@@ -32,8 +32,8 @@ type LocalStore struct {
 }
 
 // Register finds the store of the same URL in this cluster, or adds it under a name that is free.
-// It fails with metastore.ErrConflict if the guard does not hold.
-func (f ForeignStore) Register(ctx context.Context, meta *metastore.Store, guard metastore.Txn) (LocalStore, error) {
+// It fails with etcd.ErrConflict if the guard does not hold.
+func (f ForeignStore) Register(ctx context.Context, meta *etcd.Store, guard etcd.Txn) (LocalStore, error) {
 	if _, err := f.Catalog.Store(ctx, f.Name); err != nil {
 		return LocalStore{}, err
 	}
@@ -41,7 +41,7 @@ func (f ForeignStore) Register(ctx context.Context, meta *metastore.Store, guard
 		return LocalStore{}, fault.Wrap(fault.DataLoss, err)
 	}
 	var local LocalStore
-	err := update(ctx, meta, guard, func() (txn metastore.Txn, err error) {
+	err := update(ctx, meta, guard, func() (txn etcd.Txn, err error) {
 		// As with any addition, the cluster's record is touched, so that two cannot add one URL or two defaults.
 		var cluster wire.ClusterRecord
 		turn, err := meta.Get(ctx, wire.ClusterKey, &cluster)
@@ -57,9 +57,9 @@ func (f ForeignStore) Register(ctx context.Context, meta *metastore.Store, guard
 	return local, err
 }
 
-type storeRecords map[string]metastore.Versioned[*wire.StoreRecord]
+type storeRecords map[string]etcd.Versioned[*wire.StoreRecord]
 
-func readStores(ctx context.Context, meta *metastore.Store) (storeRecords, error) {
+func readStores(ctx context.Context, meta *etcd.Store) (storeRecords, error) {
 	have := storeRecords{}
 	for stored, err := range meta.Scan(ctx, wire.StorePrefix, "") {
 		rec := &wire.StoreRecord{}
@@ -69,12 +69,12 @@ func readStores(ctx context.Context, meta *metastore.Store) (storeRecords, error
 		if err != nil {
 			return nil, err
 		}
-		have[stored.Key[len(wire.StorePrefix):]] = metastore.Versioned[*wire.StoreRecord]{Value: rec, Revision: stored.Revision}
+		have[stored.Key[len(wire.StorePrefix):]] = etcd.Versioned[*wire.StoreRecord]{Value: rec, Revision: stored.Revision}
 	}
 	return have, nil
 }
 
-func (f ForeignStore) plan(have storeRecords, txn metastore.Txn) (LocalStore, metastore.Txn, error) {
+func (f ForeignStore) plan(have storeRecords, txn etcd.Txn) (LocalStore, etcd.Txn, error) {
 	url := cmp.Or(f.url, f.Catalog.Stores[f.Name].GetUrl())
 	name, rec := f.freeName(have), &wire.StoreRecord{Url: url, ReadOnly: true}
 	for _, other := range slices.Sorted(maps.Keys(have)) {
@@ -117,12 +117,12 @@ func (f ForeignStore) freeName(have storeRecords) string {
 var errUnchanged = errors.New("unchanged")
 
 // update commits what build returns, which includes the guard, and builds it again after a conflict that is not the guard's.
-func update(ctx context.Context, meta *metastore.Store, guard metastore.Txn, build func() (metastore.Txn, error)) error {
+func update(ctx context.Context, meta *etcd.Store, guard etcd.Txn, build func() (etcd.Txn, error)) error {
 	_, err := updateAt(ctx, meta, guard, build)
 	return err
 }
 
-func updateAt(ctx context.Context, meta *metastore.Store, guard metastore.Txn, build func() (metastore.Txn, error)) (metastore.Revision, error) {
+func updateAt(ctx context.Context, meta *etcd.Store, guard etcd.Txn, build func() (etcd.Txn, error)) (etcd.Revision, error) {
 	for {
 		txn, err := build()
 		if errors.Is(err, errUnchanged) {
@@ -130,7 +130,7 @@ func updateAt(ctx context.Context, meta *metastore.Store, guard metastore.Txn, b
 		} else if err != nil {
 			return 0, err
 		}
-		if at, err := meta.Commit(ctx, txn); !errors.Is(err, metastore.ErrConflict) {
+		if at, err := meta.Commit(ctx, txn); !errors.Is(err, etcd.ErrConflict) {
 			return at, err
 		}
 		if _, err := meta.Commit(ctx, guard); err != nil {
@@ -234,7 +234,7 @@ func (r *run) awaitAny(ctx context.Context, stores []string) error {
 		case <-changed:
 		case <-patience.Done():
 			var rec wire.CatalogRecord
-			if _, err := r.env.Meta.Get(ctx, wire.CatalogPrefix+stores[0], &rec); err != nil && !errors.Is(err, metastore.ErrNotFound) {
+			if _, err := r.env.Meta.Get(ctx, wire.CatalogPrefix+stores[0], &rec); err != nil && !errors.Is(err, etcd.ErrNotFound) {
 				return err
 			}
 			return fault.New(fault.Refused, "this cluster's own catalog has not reached store %s (%s): see `varve store check %[1]s`",

@@ -1,15 +1,18 @@
 package restore
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 func errTakenOver(source, heir string) error {
@@ -56,16 +59,20 @@ func (r *run) eachStore(ctx context.Context, look func(ctx context.Context, url 
 // neighbours returns the other clusters in all of the source's stores, each with its newest header. It fails if one is the source's heir.
 func (r *run) neighbours(ctx context.Context) (history.Clusters, error) {
 	byID := map[string]history.Cluster{}
+	var newer error
 	err := r.eachStore(ctx, func(ctx context.Context, url string) error {
 		found, err := r.finder.ClustersIn(ctx, url)
 		for _, c := range found {
+			if errors.Is(c.Unreadable, formats.ErrNewer) {
+				newer = fault.New(fault.Refused, "cluster %s may have taken the source over, and its catalog cannot be read: %w", c.ID, c.Unreadable)
+			}
 			if c.ID != r.env.ClusterID && c.Header.GetSequence() >= byID[c.ID].Header.GetSequence() {
 				byID[c.ID] = c
 			}
 		}
 		return err
 	})
-	if err != nil {
+	if err = cmp.Or(err, newer); err != nil {
 		return nil, err
 	}
 	all, source := history.Clusters(slices.Collect(maps.Values(byID))), r.catalog.Header.GetCluster()
@@ -100,7 +107,7 @@ func (r *run) yieldToRivals(ctx context.Context) error {
 }
 
 func (r *run) withdraw(ctx context.Context) (err error) {
-	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	r.written, err = updateAt(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		var cluster wire.ClusterRecord
 		stored, err := r.env.Meta.Get(ctx, wire.ClusterKey, &cluster)
 		cluster.TakingOver = ""

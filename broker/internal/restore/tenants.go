@@ -15,14 +15,14 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 )
 
 // localNamespace is what one of the source's namespaces is here.
 type localNamespace struct {
-	created metastore.Revision
+	created etcd.Revision
 	found   bool // it was here before this call
 }
 
@@ -47,12 +47,12 @@ func (r *run) restoreTenant(ctx context.Context, t *wire.CatalogTenant) error {
 		own               wire.TenantRecord
 		replaces, initial bool
 	)
-	at, err := updateAt(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	at, err := updateAt(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		stored, err := r.env.Meta.Get(ctx, wire.TenantPrefix+name, &own)
-		if err != nil && !errors.Is(err, metastore.ErrNotFound) && !errors.Is(err, metastore.ErrDamaged) {
+		if err != nil && !errors.Is(err, etcd.ErrNotFound) && !errors.Is(err, etcd.ErrDamaged) {
 			return r.guard, err
 		}
-		replaces, initial = stored.Revision != metastore.Absent && !proto.Equal(&own, rec), registry.Initial(stored)
+		replaces, initial = stored.Revision != etcd.Absent && !proto.Equal(&own, rec), registry.Initial(stored)
 		return r.guardStores(ctx, r.guard.If(stored.Key, stored.Revision).Put(stored.Key, rec), slices.Values(rec.GetStores()))
 	})
 	if r.tenants[name] = at; err == nil && t.GetDamaged() {
@@ -115,40 +115,40 @@ func (r *run) restoreNamespace(ctx context.Context, name string) error {
 	if err != nil {
 		return errBadRecord(err)
 	}
-	if r.tenants[ns.Tenant] == metastore.Absent {
+	if r.tenants[ns.Tenant] == etcd.Absent {
 		return errBadRecord(fmt.Errorf("namespace %s has no tenant", ns))
 	}
-	var found metastore.Revision
-	at, err := updateAt(ctx, r.env.Meta, r.guard, func() (metastore.Txn, error) {
+	var found etcd.Revision
+	at, err := updateAt(ctx, r.env.Meta, r.guard, func() (etcd.Txn, error) {
 		tenant, err := r.env.Meta.Get(ctx, wire.TenantPrefix+ns.Tenant, &wire.TenantRecord{})
-		if errors.Is(err, metastore.ErrNotFound) || tenant.Created > r.tenants[ns.Tenant] {
+		if errors.Is(err, etcd.ErrNotFound) || tenant.Created > r.tenants[ns.Tenant] {
 			err = errDeletedMeanwhile("tenant", ns.Tenant)
 		}
-		if err != nil && !errors.Is(err, metastore.ErrDamaged) {
+		if err != nil && !errors.Is(err, etcd.ErrDamaged) {
 			return r.guard, err
 		}
 		stored, err := r.env.Meta.Get(ctx, wire.NamespacePrefix+name, &wire.NamespaceRecord{})
-		if found = stored.Created; found != metastore.Absent {
+		if found = stored.Created; found != etcd.Absent {
 			return r.guard, errUnchanged
-		} else if !errors.Is(err, metastore.ErrNotFound) {
+		} else if !errors.Is(err, etcd.ErrNotFound) {
 			return r.guard, err
 		}
-		return r.guard.IfCreated(tenant.Key, tenant.Created).If(stored.Key, metastore.Absent).Put(stored.Key, &wire.NamespaceRecord{}), nil
+		return r.guard.IfCreated(tenant.Key, tenant.Created).If(stored.Key, etcd.Absent).Put(stored.Key, &wire.NamespaceRecord{}), nil
 	})
-	r.namespaces[ns] = localNamespace{created: max(at, found), found: found != metastore.Absent}
+	r.namespaces[ns] = localNamespace{created: max(at, found), found: found != etcd.Absent}
 	return err
 }
 
 func (r *run) hasNamespace(ns names.Namespace) bool {
-	return r.namespaces[ns].created != metastore.Absent
+	return r.namespaces[ns].created != etcd.Absent
 }
 
 // guardNamespace adds the condition that one of the source's namespaces is still the one that was restored.
 // Another of its name would have neither the source's policy, which keeps the history, nor its grants.
-func (r *run) guardNamespace(ctx context.Context, txn metastore.Txn, ns names.Namespace) (metastore.Txn, error) {
+func (r *run) guardNamespace(ctx context.Context, txn etcd.Txn, ns names.Namespace) (etcd.Txn, error) {
 	stored, err := r.env.Meta.Get(ctx, wire.NamespacePrefix+ns.String(), &wire.NamespaceRecord{})
 	switch {
-	case err != nil && !errors.Is(err, metastore.ErrNotFound) && !errors.Is(err, metastore.ErrDamaged):
+	case err != nil && !errors.Is(err, etcd.ErrNotFound) && !errors.Is(err, etcd.ErrDamaged):
 		return txn, err
 	case stored.Created != r.namespaces[ns].created:
 		return txn, errDeletedMeanwhile("namespace", ns.String())

@@ -12,10 +12,10 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -152,7 +152,7 @@ func (r *run) beginTopic(ctx context.Context, t *wire.CatalogTopic) (*topicJob, 
 		return nil, errBadRecord(fmt.Errorf("topic %s has no namespace", name))
 	}
 	job := &topicJob{CatalogTopic: t, namespace: name.Namespace, report: &response{}}
-	if _, err := r.env.Meta.Get(ctx, wire.RestoredPrefix+t.GetName(), job.report); !errors.Is(err, metastore.ErrNotFound) {
+	if _, err := r.env.Meta.Get(ctx, wire.RestoredPrefix+t.GetName(), job.report); !errors.Is(err, etcd.ErrNotFound) {
 		job.restored = true
 		return job, err
 	}
@@ -167,7 +167,7 @@ func (r *run) beginTopic(ctx context.Context, t *wire.CatalogTopic) (*topicJob, 
 	return job, nil
 }
 
-func clearPartitions(txn metastore.Txn, uid string) metastore.Txn {
+func clearPartitions(txn etcd.Txn, uid string) etcd.Txn {
 	for _, prefix := range []string{wire.SpanPrefix, wire.TrimPrefix, wire.StatePrefix, wire.CheckpointPrefix, wire.SchemaPrefix} {
 		txn = txn.DeletePrefix(prefix + uid + "/")
 	}
@@ -207,16 +207,16 @@ func (r *run) awaitDeletion(ctx context.Context, t *wire.CatalogTopic) error {
 }
 
 // vacant returns the guard, with the conditions that nothing in this cluster has a topic's name or uid.
-func (r *run) vacant(t *wire.CatalogTopic) metastore.Txn {
-	return r.guard.If(wire.TopicPrefix+t.GetName(), metastore.Absent).
-		If(wire.FencingPrefix+t.GetName(), metastore.Absent).If(wire.DeletionPrefix+t.GetRecord().GetUid(), metastore.Absent)
+func (r *run) vacant(t *wire.CatalogTopic) etcd.Txn {
+	return r.guard.If(wire.TopicPrefix+t.GetName(), etcd.Absent).
+		If(wire.FencingPrefix+t.GetName(), etcd.Absent).If(wire.DeletionPrefix+t.GetRecord().GetUid(), etcd.Absent)
 }
 
 // commitTopic commits a transaction that begins with vacant while the topic's namespace lasts, and explains a conflict.
-func (r *run) commitTopic(ctx context.Context, t *topicJob, txn metastore.Txn) (metastore.Revision, error) {
+func (r *run) commitTopic(ctx context.Context, t *topicJob, txn etcd.Txn) (etcd.Revision, error) {
 	txn = txn.IfCreated(wire.NamespacePrefix+t.namespace.String(), r.namespaces[t.namespace].created)
 	at, err := r.env.Meta.Commit(ctx, txn)
-	if !errors.Is(err, metastore.ErrConflict) {
+	if !errors.Is(err, etcd.ErrConflict) {
 		return at, err
 	}
 	if _, err := r.env.Meta.Commit(ctx, r.guard); err != nil {
@@ -225,7 +225,7 @@ func (r *run) commitTopic(ctx context.Context, t *topicJob, txn metastore.Txn) (
 	if _, err := r.guardNamespace(ctx, txn, t.namespace); err != nil {
 		return 0, err
 	}
-	if _, err := r.env.Meta.Get(ctx, wire.TopicPrefix+t.GetName(), &wire.TopicRecord{}); errors.Is(err, metastore.ErrNotFound) {
+	if _, err := r.env.Meta.Get(ctx, wire.TopicPrefix+t.GetName(), &wire.TopicRecord{}); errors.Is(err, etcd.ErrNotFound) {
 		return 0, fault.New(fault.Unavailable, "an earlier topic %s is still being deleted: try again", t.GetName())
 	} else if err != nil {
 		return 0, err

@@ -12,8 +12,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/child"
 )
 

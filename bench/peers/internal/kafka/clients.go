@@ -9,9 +9,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kgo"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/system"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/nap"
 )
 

@@ -15,9 +15,9 @@ import (
 	"github.com/twmb/franz-go/pkg/kgo"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/java"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/child"
 )
 

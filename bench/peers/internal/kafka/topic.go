@@ -7,8 +7,8 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 )
 
 type topic struct {

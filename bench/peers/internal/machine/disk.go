@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/varve/varve/bench/internal/load"
+	"github.com/varve/varve/internal/bench/load"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/varve/varve/bench/internal/launch"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/nap"
 )
 

@@ -15,8 +15,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/child"
 )
 

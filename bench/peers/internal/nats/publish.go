@@ -7,9 +7,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/varve/varve/bench/internal/load"
 	"github.com/varve/varve/bench/peers/internal/system"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench/load"
 )
 
 const (

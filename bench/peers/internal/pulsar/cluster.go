@@ -8,8 +8,8 @@ import (
 	"github.com/apache/pulsar-client-go/pulsar/log"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 )
 
 type cluster struct {

@@ -9,9 +9,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/varve/varve/bench/internal/launch"
 	"github.com/varve/varve/bench/peers/internal/java"
 	"github.com/varve/varve/bench/peers/internal/system"
+	"github.com/varve/varve/internal/bench/launch"
 	"github.com/varve/varve/internal/child"
 )
 

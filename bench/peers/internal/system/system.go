@@ -8,8 +8,8 @@ import (
 	"runtime/debug"
 	"strings"
 
-	"github.com/varve/varve/bench/internal/launch"
-	"github.com/varve/varve/bench/internal/load"
+	"github.com/varve/varve/internal/bench/launch"
+	"github.com/varve/varve/internal/bench/load"
 	"github.com/varve/varve/internal/child"
 )
 

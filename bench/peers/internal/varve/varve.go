@@ -9,10 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/varve/varve/bench/internal/launch"
-	"github.com/varve/varve/bench/internal/sdk"
 	"github.com/varve/varve/bench/peers/internal/system"
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/bench/launch"
+	"github.com/varve/varve/internal/bench/sdk"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 

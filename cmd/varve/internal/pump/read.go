@@ -30,7 +30,7 @@ func AwaitReader(ctx context.Context, c *client.Client, topic string, cfg client
 	began := time.Now()
 	for first := true; ; first = false {
 		reader, err := c.NewReader(ctx, topic, cfg)
-		if !errors.Is(err, client.ErrTopicNotFound) || patience > 0 && time.Since(began) >= patience {
+		if !errors.Is(err, client.ErrNotFound) || patience > 0 && time.Since(began) >= patience {
 			return reader, err
 		}
 		if first {

@@ -7,9 +7,9 @@ import (
 	"strings"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
-	"github.com/varve/varve/metastore"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -19,7 +19,7 @@ const strayEntries = 4096
 // audit compares etcd's records with what the bookies and the store hold. It goes past the proxies and the brokers.
 type audit struct {
 	*Cluster
-	etcd    metastore.Snapshot
+	etcd    etcd.Snapshot
 	bookies map[string]wire.BookieServiceClient // those that run, by id
 	ledgers map[int64]*wire.LedgerRecord
 }
@@ -30,7 +30,7 @@ func (c *Cluster) Audit(ctx context.Context, topics []string) error {
 	for _, m := range c.metas {
 		addrs = append(addrs, m.settings.MetaListen)
 	}
-	store, err := metastore.Dial(addrs)
+	store, err := etcd.Dial(addrs)
 	if err != nil {
 		return err
 	}
