@@ -3,7 +3,12 @@ modules:
   - path: proto
     lint:
       use: [STANDARD]
+    breaking:
+      use: [FILE]
   - path: internal/wire/proto
+    # Only Varve reads these, but it must read what earlier releases have stored and sent.
+    breaking:
+      use: [WIRE]
     lint:
       use: [STANDARD]
   - path: internal/pulsar/proto

@@ -88,9 +88,11 @@ type Standing struct {
 
 // Request asks whether a role may do something.
 type Request struct {
+	// Role is the one that an Authenticator has returned.
 	Role     string
 	Action   Action
 	Resource Resource
+	// Standing is for the Authorizer to use or to ignore.
 	Standing Standing
 }
 

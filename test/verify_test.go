@@ -116,7 +116,7 @@ func flip(at func(object []byte) int) func([]byte) []byte {
 	}
 }
 
-// harm is a way to damage a segment. The offsets are those of docs/segment-format.md.
+// harm is a way to damage a segment. The offsets are those of docs/formats.md.
 type harm struct {
 	name  string
 	apply func(t *testing.T, path, neighbour string)

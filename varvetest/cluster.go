@@ -1,5 +1,12 @@
 // Package varvetest starts a real Varve cluster inside a test: etcd, bookies and brokers,
 // on loopback sockets and with their data in the test's temporary folder.
+//
+//	func TestOrders(t *testing.T) {
+//		cluster := varvetest.Start(t, varvetest.Config{Bookies: 3})
+//		producer, err := cluster.Client().NewProducer(t.Context(), "orders", client.ProducerConfig{})
+//		...
+//		cluster.StopBookie(0) // the producer goes on
+//	}
 package varvetest
 
 import (
@@ -33,9 +40,11 @@ type Config struct {
 	Name string
 	// Bookies is their number. The default quorum is 3/3/2 from three on, and else 1/1/1.
 	Bookies int
+	// Brokers is their number.
 	Brokers int
 	// Memory is the budget of each bookie and broker. Default: 256 MiB.
-	Memory         int64
+	Memory int64
+	// MaxMessageSize and RepairDelay are as in [server.Config].
 	MaxMessageSize int64
 	RepairDelay    time.Duration
 

@@ -40,7 +40,7 @@ func eventually(t *testing.T, done func() bool) {
 func TestFollowReportsNetChangesAfterCompaction(t *testing.T) {
 	t.Parallel()
 	m, _ := start(t, embedded.Config{Listen: "127.0.0.1:0"})
-	etcd, direct := dial(t, m.Addr())
+	conn, direct := dial(t, m.Addr())
 	for _, key := range []string{"p/same", "p/changed", "p/deleted"} {
 		put(t, direct, key, "old")
 	}

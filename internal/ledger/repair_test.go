@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -93,6 +94,27 @@ func TestAuditorReplacesALostBookie(t *testing.T) {
 		}
 	}
 	f.await("the obstacle", func() bool { return f.finding(ledgers[0].ID).Obstacle != "" })
+}
+
+func TestADamagedRecordStopsNoOtherRepair(t *testing.T) {
+	f := newFixture(t, 4, time.Millisecond)
+	damaged, w := f.create(q322).close(), f.create(q322)
+	w.send(30)
+	later := w.close()
+	_, err := f.meta.Commit(t.Context(), etcd.Txn{}.Put(wire.LedgerKey(damaged.ID), &wire.LedgerRecord{}))
+	require.NoError(t, err)
+	require.Error(t, f.client.Audit(t.Context(), func(Ledger, Finding) {}))
+
+	presence, err := f.meta.Announce(t.Context(), "broker", &wire.BrokerRecord{}, time.Minute, nil)
+	require.NoError(t, err)
+	defer func() { require.NoError(t, presence.Close(t.Context())) }()
+	repairs, err := f.client.StartRepairs(t.Context(), presence.Lease)
+	require.NoError(t, err)
+	defer repairs.Stop()
+	lost := later.Bookies()[0]
+	f.stop(lost)
+	f.await("the repair", func() bool { return !slices.Contains(f.get(later.ID).Bookies(), lost) })
+	f.requireEntries(later.ID, 30)
 }
 
 func TestDrainKeepsWCopiesAndNamesWhatIsStuck(t *testing.T) {

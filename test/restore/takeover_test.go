@@ -1,6 +1,8 @@
 package restore
 
 import (
+	"encoding/binary"
+	"hash/crc32"
 	"os"
 	"path/filepath"
 	"sync"
@@ -66,6 +68,29 @@ func TestTakeOverGivesWayToARival(t *testing.T) {
 	_, err := c.tryTakeOver(f)
 	require.ErrorContains(t, err, "cluster rival is taking cluster a over too")
 	require.Empty(t, c.topics())
+}
+
+func TestANewerCatalogIsNeverPassedOver(t *testing.T) {
+	t.Parallel()
+	raise := func(catalog string) {
+		b, err := os.ReadFile(catalog)
+		require.NoError(t, err)
+		binary.BigEndian.PutUint32(b[8:], 2)
+		end := 16 + binary.BigEndian.Uint32(b[12:])
+		binary.BigEndian.PutUint32(b[end:], crc32.Checksum(b[:end], crc32.MakeTable(crc32.Castagnoli)))
+		require.NoError(t, os.WriteFile(catalog, b, 0o644))
+	}
+	f, _ := twoStores(t)
+	heir, c := newForge(t, "heir"), inProcess(t)
+	heir.dirs, heir.header.Adopted = f.dirs, []string{"a"}
+	raise(heir.catalog("b"))
+	_, err := c.tryTakeOver(f)
+	require.ErrorContains(t, err, "cluster heir may have taken the source over")
+	require.Empty(t, c.topics())
+
+	raise(f.catalog("b"))
+	_, err = offload.OpenHistory(t.Context(), f.url(), offload.HistoryConfig{Source: "a"})
+	require.ErrorIs(t, err, offload.ErrNewerFormat)
 }
 
 func TestAStoreThatCannotBeReached(t *testing.T) {

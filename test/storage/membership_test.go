@@ -1,6 +1,8 @@
 package storage
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -92,4 +94,25 @@ func TestAnOffloadedLedgerThatCannotBeRepairedLeavesTheBookies(t *testing.T) {
 	c.bookies[0].Stop()
 	rig.Await(t, "the copies to be dropped", func() bool { return len(topic.lastLedger().Bookies) == 0 })
 	c.readWithout(nil, topic)
+}
+
+func TestALedgerWhoseSegmentIsGoneStaysOnTheBookies(t *testing.T) {
+	t.Parallel()
+	c, store := newCluster(t, 3), t.TempDir()
+	c.cli.OK("store", "add", "archive", "file://"+store)
+	lost, kept := c.newTopic("lost"), c.newTopic("kept")
+	for _, topic := range []*topic{lost, kept} {
+		topic.write(10)
+		c.cli.OK("offload", "run", topic.name, "--wait")
+	}
+	segments, err := filepath.Glob(filepath.Join(store, "*/segments/public/default/lost/*/0/*.seg"))
+	require.NoError(t, err)
+	require.Len(t, segments, 1)
+	require.NoError(t, os.Remove(segments[0]))
+
+	requireFailure(t, c.cli.Run("bookie", "drain", c.bookies[0].id), 1, "add a bookie")
+	rig.Await(t, "the other's copies to be dropped", func() bool { return len(kept.lastLedger().Bookies) == 0 })
+	requireFailure(t, c.cli.Run("bookie", "drain", c.bookies[0].id), 1, "add a bookie")
+	require.Len(t, lost.lastLedger().Bookies, 3)
+	c.readWithout(nil, lost, kept)
 }

@@ -3,7 +3,7 @@
 // The journal is a sequence of generations, each in one file. Once a checkpoint has passed a
 // generation, its file is overwritten by a later one under the same name: a sync that changes
 // no metadata is much the fastest. The exception is a file that was handed over, to live on as
-// an entry log. Integers are little-endian. A file starts with
+// an entry log. Integers are little-endian. A file starts with a header that is laid out alike in every version,
 //
 //	 0  u32  CRC32C of the rest of this header
 //	 4  4    "VJNL"

@@ -2,8 +2,10 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -16,6 +18,7 @@ import (
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/disk/disktest"
+	"github.com/varve/varve/internal/formats"
 )
 
 const (
@@ -156,6 +159,36 @@ func TestDamageInEntryLogsIsRememberedAndHealed(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestANewerEntryIsLeftAloneAndHoldsUpNoOtherCompaction(t *testing.T) {
+	t.Parallel()
+	d := blankDisk(t)
+	s := mustOpen(t, options(d, true))
+	write(t, s, append(keysOf(1, 0, 0), keysOf(2, 0, 20)...)...)
+	require.NoError(t, s.Checkpoint())
+	require.NoError(t, s.write(s.closeLog))
+	write(t, s, append(keysOf(3, 0, 3), keysOf(2, 21, 30)...)...)
+	require.NoError(t, s.Checkpoint())
+	path, offset := find(t, d, entriesDir, key{1, 0})
+	other, _ := find(t, d, entriesDir, key{3, 0})
+	require.NotEqual(t, path, other)
+	log := contentsOf(t, d, path)
+	e := log[offset:][:len(key{1, 0}.entry())]
+	e[4]++
+	binary.BigEndian.PutUint32(e, crc32.Checksum(e[4:], crc32.MakeTable(crc32.Castagnoli)))
+	require.NoError(t, disk.WriteFile(d, path, log))
+	s.logs.Close()
+
+	_, err := s.Read(t.Context(), 1, 0, 0, 1<<20)
+	require.ErrorIs(t, err, formats.ErrNewer)
+	require.ErrorIs(t, scrub(s), formats.ErrNewer)
+	require.NoError(t, s.Drop([]int64{2}))
+	require.ErrorIs(t, compactAll(s), formats.ErrNewer)
+	require.NoError(t, compactAll(s))
+	require.NotContains(t, files(t, d, entriesDir), other)
+	require.Equal(t, log, contentsOf(t, d, path))
+	require.Zero(t, s.Status().Damages)
 }
 
 func TestIndexIsRebuiltWhileRunning(t *testing.T) {

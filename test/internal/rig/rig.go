@@ -50,11 +50,12 @@ func build(dir string) error {
 		_, err := os.Stat(binary)
 		return err
 	}
-	args := []string{"build", "-buildvcs=false", "-ldflags=-s -w", "-o", binary}
+	// Unlike "go build", "go run" keeps what it has linked in Go's cache, for the next package of tests.
+	args := []string{"run", "-exec", "cp", "-buildvcs=false", "-ldflags=-s -w"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
-	cmd := exec.Command("go", append(args, "./cmd/varve")...)
+	cmd := exec.Command("go", append(args, "./cmd/varve", binary)...)
 	cmd.Dir, cmd.Stderr = moduleDir, os.Stderr
 	return cmd.Run()
 }
