@@ -156,6 +156,9 @@ func (s *Server) join(ctx context.Context) (*metastore.Store, error) {
 	if err := meta.Join(ctx, s.cfg.Cluster, s.cfg.Logger); err != nil {
 		return nil, err
 	}
+	if !s.cfg.has(Bookie) && !s.cfg.has(Broker) {
+		return (*metastore.Store)(meta), nil // etcd serves any format, and the others need it
+	}
 	return (*metastore.Store)(meta), etcd.Retry(ctx, s.cfg.Logger, func() error {
 		follower, err := meta.OnNewerFormat(ctx, s.stop)
 		if err == nil {

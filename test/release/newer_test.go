@@ -217,6 +217,5 @@ func TestNewerRecordsAreRefusedUntouched(t *testing.T) {
 	cluster.Format++
 	commit(etcd.Txn{}.Put(wire.ClusterKey, &cluster))
 	requireRefusal(t, s.Wait(), "etcd, while running")
-	requireRefusal(t, meta.Wait(), "etcd, while running")
-	requireRefusal(t, meta.Launch().Wait(), "etcd, at the start")
+	requireRefusal(t, s.Launch().Wait(), "etcd, at the start")
 }
