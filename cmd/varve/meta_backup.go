@@ -111,7 +111,7 @@ func newMetaRestoreCommand() *cobra.Command {
 same file, and with the flags or --config that it is served with: --data, --name, --meta-peers and --tls-cert count.
 
 This is for a snapshot that was taken after all brokers had stopped. An older one may be refused by the
-bookies, or make them delete copies that have moved since: see the runbook, and "varve offload restore".`,
+bookies, or make them delete copies that have moved since: see docs/operations.md, and "varve offload restore".`,
 		Args: positional("FILE"),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if err := server.RestoreMeta(cfg, args[0]); errors.Is(err, server.ErrConfig) {

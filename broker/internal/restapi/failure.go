@@ -31,7 +31,7 @@ func invalid(format string, args ...any) error {
 }
 
 func unsupported(format string, args ...any) error {
-	return fail(http.StatusNotImplemented, "%s is not supported by Varve: docs/pulsar-admin.md lists what is", fmt.Sprintf(format, args...))
+	return fail(http.StatusNotImplemented, "%s is not supported by Varve: docs/pulsar.md lists what is", fmt.Sprintf(format, args...))
 }
 
 var statusOfCode = map[codes.Code]int{

@@ -86,7 +86,7 @@ run "a_cluster" {
       ""         = "s3:ListBucket s3:ListBucketMultipartUploads"
       "/varve/*" = "s3:PutObject s3:GetObject s3:DeleteObject s3:AbortMultipartUpload"
     }
-    error_message = "The brokers' rights on the history are not those in docs/stores.md."
+    error_message = "The brokers' rights on the history are not those in docs/offload.md."
   }
   assert {
     condition     = alltrue([for machine in concat(values(aws_instance.node), [aws_launch_template.broker]) : machine.metadata_options[0].http_tokens == "required"])
