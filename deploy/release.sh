@@ -17,10 +17,11 @@ archives=()
 for platform; do
   name=varve-$version-${platform/\//-}
   folder=$work/$name
-  mkdir -p "$folder/completion" "$folder/deploy"
+  mkdir -p "$folder/completion" "$folder/deploy" "$folder/proto/varve/v1"
   GOOS=${platform%/*} GOARCH=${platform#*/} deploy/build.sh "$folder/varve"
   for shell in bash zsh fish; do "$work/native" completion $shell >"$folder/completion/varve.$shell"; done
-  cp -R README.md docs "$folder"
+  cp -R README.md docs examples "$folder"
+  cp proto/varve/v1/*.proto "$folder/proto/varve/v1"
   cp -R deploy/kubernetes deploy/monitoring deploy/systemd "$folder/deploy"
   tar -czf "dist/$name.tar.gz" -C "$work" "$name"
   archives+=("$name.tar.gz")
