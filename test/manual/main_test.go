@@ -116,8 +116,8 @@ func TestLinksResolve(t *testing.T) {
 	for _, p := range pages(t) {
 		assert.Empty(t, brokenLinks(p), p.name)
 	}
-	planted := parse("docs/cli.md", "[a](sdk.md#errors) [b](#json) [c](../go.mod) [d](gone.md) [e](sdk.md#gone) [f](#errors)")
-	require.Equal(t, []string{"gone.md", "sdk.md#gone", "#errors"}, brokenLinks(planted))
+	planted := parse("docs/cli.md", "[a](sdk.md#reader) [b](#json) [c](../go.mod) [d](gone.md) [e](sdk.md#gone) [f](#reader)")
+	require.Equal(t, []string{"gone.md", "sdk.md#gone", "#reader"}, brokenLinks(planted))
 }
 
 func TestReadmeListsEveryPage(t *testing.T) {
