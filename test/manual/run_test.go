@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -162,6 +163,7 @@ func (term *terminal) awaitServers() {
 // runPages runs the pages that need the integration tag, or those that do not, and requires some pages to be among them.
 func runPages(t *testing.T, integration bool, newBucket func(testing.TB) s3test.Server, wanted ...string) {
 	var run []string
+	var running sync.WaitGroup // pages mostly wait, so they take no turns as with t.Parallel
 	for _, p := range pages(t) {
 		sc := p.script(t)
 		if len(sc) == 0 || sc.needsIntegration() != integration {
@@ -171,8 +173,7 @@ func runPages(t *testing.T, integration bool, newBucket func(testing.TB) s3test.
 		if !slices.ContainsFunc(sc, statement.startsServer) {
 			sc = slices.Insert(sc, 0, newStatement("varve standalone"))
 		}
-		t.Run(filepath.Base(p.name), func(t *testing.T) {
-			t.Parallel()
+		test := func(t *testing.T) {
 			var bucket s3test.Server
 			if slices.ContainsFunc(sc, func(s statement) bool { return bucketURL.MatchString(s.text) }) {
 				bucket = newBucket(t)
@@ -182,8 +183,10 @@ func runPages(t *testing.T, integration bool, newBucket func(testing.TB) s3test.
 				require.NoError(t, term.enter(s), s.text)
 			}
 			term.awaitServers()
-		})
+		}
+		running.Go(func() { t.Run(filepath.Base(p.name), test) })
 	}
+	running.Wait()
 	require.Subset(t, run, wanted)
 }
 
