@@ -20,8 +20,10 @@ import (
 	"unicode/utf8"
 
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/internal/wire"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
 // Limits of a batch.
@@ -37,10 +39,10 @@ const (
 	MaxProperties = 512
 	// Window is the most batches that a named producer may have awaiting receipts in a partition.
 	Window = 64
-
-	// lastMillis is the end of the year 9999.
-	lastMillis = 253_402_300_799_999
 )
+
+// LastMillis is the end of the year 9999, and the latest time that a message can have or wait for.
+const LastMillis = 253_402_300_799_999
 
 // EncryptedProperty marks, for readers that are not Pulsar's, the messages of an encrypted entry.
 const EncryptedProperty = "varve.encrypted"
@@ -54,6 +56,15 @@ type Message struct {
 	Value      []byte
 	Properties map[string]string
 	EventTime  time.Time // zero if there is none
+}
+
+// Plain returns the message as the gRPC API has it, in the same memory.
+func (m *Message) Plain() *varvev1.Message {
+	plain := &varvev1.Message{Key: m.Key, Value: m.Value, Properties: m.Properties}
+	if !m.EventTime.IsZero() {
+		plain.EventTime = timestamppb.New(m.EventTime)
+	}
+	return plain
 }
 
 // Size returns what counts against the message size limit.
@@ -130,7 +141,7 @@ func Next(payload []byte) (m Message, rest []byte, err error) {
 		return Message{}, nil, err
 	}
 	m.Key = text(meta.GetKey())
-	if meta.EventTime != nil && meta.GetEventTime() <= lastMillis {
+	if meta.EventTime != nil && meta.GetEventTime() <= LastMillis {
 		m.EventTime = time.UnixMilli(int64(meta.GetEventTime())).UTC()
 	}
 	if len(meta.Properties) > 0 {

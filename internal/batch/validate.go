@@ -31,7 +31,7 @@ func Validate(ctx context.Context, b *varvev1.Batch, maxMessage int) (Hashes, er
 			return errors.New("the key is not UTF-8: encode it, for example as base64")
 		case o.binaryProperty:
 			return errors.New("a property is not UTF-8: encode it, for example as base64")
-		case o.eventTime > lastMillis:
+		case o.eventTime > LastMillis:
 			return errors.New("the event time is outside the years 1970 to 9999: carry it in a property")
 		}
 		return nil

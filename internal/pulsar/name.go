@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/varve/varve/internal/names"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
 const partitionSuffix = "-partition-"
@@ -45,4 +46,12 @@ func (n Name) String() string {
 		return "persistent://" + n.Topic.String()
 	}
 	return "persistent://" + n.Topic.String() + partitionSuffix + strconv.Itoa(n.Partition)
+}
+
+// TypeNames has Pulsar's words for the types of subscription.
+var TypeNames = map[varvev1.SubscriptionType]string{
+	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_EXCLUSIVE:  "Exclusive",
+	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_FAILOVER:   "Failover",
+	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_SHARED:     "Shared",
+	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_KEY_SHARED: "Key_Shared",
 }

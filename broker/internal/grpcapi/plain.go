@@ -73,7 +73,7 @@ func (s *logService) unpack(ctx context.Context, partition int32, batches []*var
 				messages, size = nil, cost
 			}
 			id := &varvev1.MessageId{Partition: partition, Ledger: b.GetLedger(), Entry: b.GetEntry(), Index: int32(index)}
-			messages = append(messages, &varvev1.StoredMessage{Id: id, Time: taken, Message: toPlain(&m), Chunk: b.GetBatch().GetChunk(), Origin: b.GetBatch().GetOrigin()})
+			messages = append(messages, &varvev1.StoredMessage{Id: id, Time: taken, Message: m.Plain(), Chunk: b.GetBatch().GetChunk(), Origin: b.GetBatch().GetOrigin()})
 			return nil
 		})
 		if errors.Is(err, batch.ErrMalformed) {
@@ -83,12 +83,4 @@ func (s *logService) unpack(ctx context.Context, partition int32, batches []*var
 		}
 	}
 	return send(messages)
-}
-
-func toPlain(m *batch.Message) *varvev1.Message {
-	plain := &varvev1.Message{Key: m.Key, Value: m.Value, Properties: m.Properties}
-	if !m.EventTime.IsZero() {
-		plain.EventTime = timestamppb.New(m.EventTime)
-	}
-	return plain
 }

@@ -60,11 +60,7 @@ func (l *Log) backlogBounds(offset int64) (least, most, notBefore int64) {
 
 // entryWith reads the entry that has an offset, or the next one, and makes it the landmark. It returns nil at the log's end.
 func (l *Log) entryWith(ctx context.Context, offset int64) (entry.Entry, error) {
-	p, err := l.find(ctx, inMessages, offset)
-	if err != nil {
-		return nil, err
-	}
-	e, err := l.entryFrom(ctx, p)
+	e, err := subscribed{l}.EntryWith(ctx, offset)
 	if e != nil {
 		l.noteLandmark(e)
 	}

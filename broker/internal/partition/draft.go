@@ -13,9 +13,6 @@ import (
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
-// latestDelivery is the end of the year 9999, in milliseconds.
-const latestDelivery = 253_402_300_799_999
-
 // draft is an entry that has yet to be checked and framed.
 type draft struct {
 	meta        wire.EntryMeta
@@ -45,8 +42,8 @@ func (p *Producer) draftOf(sequence int64, b *varvev1.Batch) (*draft, error) {
 		return nil, errOversized(len(b.GetPayload()), limit)
 	case len(b.GetHead()) > 0 || b.GetChunk() != nil || b.GetHidden() > 0 || b.GetOrigin() != "":
 		return nil, fault.New(fault.Invalid, "a batch to be stored cannot have a head, a chunk, an origin or hidden messages: put all of its messages in the payload")
-	case wait < 0 || wait > latestDelivery:
-		return nil, fault.New(fault.Invalid, "a delay cannot be %d: give milliseconds from now, or since 1970, of 0 to %d", wait, latestDelivery)
+	case wait < 0 || wait > batch.LastMillis:
+		return nil, fault.New(fault.Invalid, "a delay cannot be %d: give milliseconds from now, or since 1970, of 0 to %d", wait, batch.LastMillis)
 	}
 	return &draft{
 		meta: wire.EntryMeta{
@@ -79,7 +76,7 @@ func (p *Producer) draftOfSent(sent []byte, envelopeSize int) (*draft, error) {
 	}
 	d := &draft{
 		meta: wire.EntryMeta{
-			Producer: p.name, Sequence: int64(max(e.GetSequence(), e.GetHighestSequence())), DeliverAt: min(max(e.GetDeliverAtMillis(), 0), latestDelivery),
+			Producer: p.name, Sequence: int64(max(e.GetSequence(), e.GetHighestSequence())), DeliverAt: min(max(e.GetDeliverAtMillis(), 0), batch.LastMillis),
 			EnvelopeSize: uint32(envelopeSize), ChunkOf: e.ChunkOf(), Restricted: len(e.GetReplicateTo()) > 0,
 		},
 		messages: e.Messages(), payload: sent, deduplicate: p.log.policy().Deduplication, envelope: e,

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/geo"
+	"github.com/varve/varve/internal/batch"
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/names"
 	"github.com/varve/varve/internal/pulsar"
@@ -156,7 +157,7 @@ func (in *Inlet) draftOf(b []byte, since *wire.Place) (d *draft, _ error) {
 	if err != nil {
 		return nil, err
 	}
-	d.meta.Producer, d.meta.DeliverAt = meta.GetProducer(), min(max(meta.GetDeliverAt(), 0), latestDelivery)
+	d.meta.Producer, d.meta.DeliverAt = meta.GetProducer(), min(max(meta.GetDeliverAt(), 0), batch.LastMillis)
 	d.meta.Origin = &wire.Origin{
 		Cluster: p.sender.GetCluster(), ClusterId: p.sender.GetClusterId(), TopicUid: p.sender.GetTopicUid(), End: geo.After(e).Encode(), Since: since,
 	}

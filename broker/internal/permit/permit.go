@@ -145,9 +145,9 @@ func Topic(name names.Topic) auth.Resource {
 }
 
 func onNamespace(action auth.Action, namespace string) (*access.Need, error) {
-	ns, err := names.ParseNamespace(namespace)
+	ns, err := registry.ParseNamespace(namespace)
 	if err != nil {
-		return nil, fault.Wrap(fault.Invalid, err)
+		return nil, err
 	}
 	return &access.Need{Action: action, Resource: auth.Resource{Tenant: ns.Tenant, Namespace: ns.Name}}, nil
 }

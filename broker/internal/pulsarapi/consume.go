@@ -198,8 +198,6 @@ func lastIndexOf(e entry.Entry) (*int32, error) {
 	return new(envelope.GetBatchSize() - 1), err
 }
 
-var typeNames = map[dispatch.Type]string{dispatch.Exclusive: "Exclusive", dispatch.Failover: "Failover", dispatch.Shared: "Shared", dispatch.KeyShared: "Key_Shared"}
-
 func (c *conn) stats(k *consumer, req *pulsar.StatsQuery) {
 	answer := &pulsar.Stats{}
 	var err error = errNoConsumer
@@ -207,7 +205,7 @@ func (c *conn) stats(k *consumer, req *pulsar.StatsQuery) {
 		var r subscription.Report
 		r, err = k.core.Report()
 		answer = &pulsar.Stats{
-			Name: &k.applicant.Name, Address: &k.applicant.Address, Type: new(typeNames[k.applicant.Type]), Since: new(r.Since.Format(time.RFC3339)),
+			Name: &k.applicant.Name, Address: &k.applicant.Address, Type: new(pulsar.TypeNames[k.applicant.Type]), Since: new(r.Since.Format(time.RFC3339)),
 			Permits: new(uint64(max(r.Credit, 0))), Unacked: new(uint64(r.Unacked)), Backlog: new(uint64(r.Backlog)), HoldsTooMany: &r.HoldsTooMany,
 		}
 	}

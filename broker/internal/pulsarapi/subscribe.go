@@ -14,6 +14,7 @@ import (
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/subscription"
+	"github.com/varve/varve/internal/batch"
 	"github.com/varve/varve/internal/pulsar"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -181,8 +182,7 @@ func (c *conn) seek(ctx context.Context, h *handle, req *pulsar.Seek) error {
 	case req.GetTo() != nil:
 		to = k.positionOf(req.GetTo())
 	case req.ToMillis != nil:
-		const lastMillis = 253_402_300_799_999
-		to = &varvev1.Position{At: &varvev1.Position_Time{Time: timestamppb.New(time.UnixMilli(min(max(int64(req.GetToMillis()), 0), lastMillis)))}}
+		to = &varvev1.Position{At: &varvev1.Position_Time{Time: timestamppb.New(time.UnixMilli(min(max(int64(req.GetToMillis()), 0), batch.LastMillis)))}}
 	default:
 		return fault.New(fault.Invalid, "the seek names no position: give a message id or a time")
 	}

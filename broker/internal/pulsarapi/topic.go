@@ -137,8 +137,8 @@ func (c *conn) listTopics(ctx context.Context, req *pulsar.ListTopics) {
 
 func (c *conn) topicsOf(ctx context.Context, req *pulsar.ListTopics) (all []string, _ error) {
 	const framing = 4 // of a name in the list
-	if _, err := names.ParseNamespace(req.GetNamespace()); err != nil {
-		return nil, fault.Wrap(fault.Invalid, err)
+	if _, err := registry.ParseNamespace(req.GetNamespace()); err != nil {
+		return nil, err
 	}
 	if _, err := c.check(ctx, &varvev1.ListTopicsRequest{Namespace: req.GetNamespace()}); err != nil || req.GetKind() == pulsar.ListTopics_KIND_NON_PERSISTENT {
 		return nil, err

@@ -1,6 +1,7 @@
 package restapi
 
 import (
+	"github.com/varve/varve/internal/pulsar"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -41,13 +42,6 @@ type consumerStats struct {
 	Address string `json:"address"`
 	Permits int64  `json:"availablePermits"`
 	Unacked int64  `json:"unackedMessages"`
-}
-
-var subscriptionTypes = map[varvev1.SubscriptionType]string{
-	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_EXCLUSIVE:  "Exclusive",
-	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_FAILOVER:   "Failover",
-	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_SHARED:     "Shared",
-	varvev1.SubscriptionType_SUBSCRIPTION_TYPE_KEY_SHARED: "Key_Shared",
 }
 
 func (c *call) stats(t topic, locateBacklogs bool) ([]*varvev1.PartitionStats, error) {
@@ -126,7 +120,7 @@ func (s *subscriptionStats) add(sub *varvev1.SubscriptionStats, withConsumers bo
 	if millis := sub.GetOldestTime().AsTime().UnixMilli(); millis > 0 && (s.OldestMillis == 0 || millis < s.OldestMillis) {
 		s.OldestMillis = millis
 	}
-	if name, known := subscriptionTypes[sub.GetType()]; known {
+	if name, known := pulsar.TypeNames[sub.GetType()]; known {
 		s.Type = name
 	}
 	single := sub.GetType() == varvev1.SubscriptionType_SUBSCRIPTION_TYPE_EXCLUSIVE || sub.GetType() == varvev1.SubscriptionType_SUBSCRIPTION_TYPE_FAILOVER

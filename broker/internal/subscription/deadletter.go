@@ -9,8 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
 	"github.com/varve/varve/broker/internal/dispatch"
 	"github.com/varve/varve/broker/internal/pace"
 	"github.com/varve/varve/internal/batch"
@@ -94,7 +92,8 @@ func (sub *Subscription) copyOut(doomed dispatch.Doomed, deliveries []int, from,
 		if b.GetChunk() != nil {
 			return send(chunkLetters(m, b.GetChunk(), s.env.MaxMessageSize, origin))
 		}
-		letter := letterOf(withOrigin(m, s.env.MaxMessageSize, origin))
+		m = withOrigin(m, s.env.MaxMessageSize, origin)
+		letter := m.Plain()
 		if request, size = append(request, letter), size+letter.SizeVT(); size >= buryBytes || i == len(doomed.Indexes)-1 {
 			err, request, size = send(request), nil, 0
 		}
@@ -108,14 +107,6 @@ func (s *Set) staysHere(e entry.Entry) (bool, error) {
 	meta, err := stored.Meta(e)
 	policy := s.log.Policy()
 	return meta.GetRestricted() || meta.GetOrigin() != nil || len(policy.ReplicateTo) == 0, cmp.Or(err, policy.Err)
-}
-
-func letterOf(m batch.Message) *varvev1.Message {
-	letter := &varvev1.Message{Key: m.Key, Value: m.Value, Properties: m.Properties}
-	if !m.EventTime.IsZero() {
-		letter.EventTime = timestamppb.New(m.EventTime)
-	}
-	return letter
 }
 
 // chunkLetters returns the copy of a chunk, which is of no use without the properties that say how to join it.
@@ -144,7 +135,7 @@ func chunkLetters(m batch.Message, c *varvev1.Chunk, limit int, origin map[strin
 		part := m
 		part.Value, part.Properties = value[i*room:min((i+1)*room, len(value))], maps.Clone(m.Properties)
 		part.Properties["varve.chunk.part"], part.Properties["varve.chunk.parts"] = fmt.Sprint(i), fmt.Sprint(parts)
-		letters = append(letters, letterOf(part))
+		letters = append(letters, part.Plain())
 	}
 	return letters
 }
