@@ -15,7 +15,7 @@ import (
 // Explain says what keeps the log's oldest data, and what holds up its producers and subscriptions.
 func (l *Log) Explain(ctx context.Context, topic registry.Topic) []*varvev1.Reason {
 	stale := l.env.Registry.Sync(ctx, topic)
-	l.Subscriptions(topic)
+	l.Observe(topic)
 	var reasons []*varvev1.Reason
 	add := func(kind varvev1.Reason_Kind, subscription, text string) {
 		reasons = append(reasons, &varvev1.Reason{Partition: int32(l.partition), Kind: kind, Subscription: subscription, Text: text})

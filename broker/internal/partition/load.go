@@ -110,7 +110,7 @@ func (l *Log) syncTopic(ctx context.Context) error {
 	case topic.UID != l.topic.UID:
 		return l.topic.ErrDeleted()
 	}
-	l.Subscriptions(topic)
+	l.Observe(topic)
 	return nil
 }
 

@@ -42,7 +42,7 @@ const noFloor = math.MaxInt64
 // Maintain starts the work that time or a change of policy or topic has made due, and does not wait for it.
 func (l *Log) Maintain() {
 	if topic, ok := l.env.Registry.Known(l.topic.Name); ok && topic.UID == l.topic.UID {
-		l.Subscriptions(topic)
+		l.Observe(topic)
 	}
 	unstarted, floor := l.subs.Tend(), l.subs.Floor()
 	l.replication.Tend()

@@ -21,7 +21,7 @@ func (l *Log) FollowProgress(ctx context.Context, topic registry.Topic, all []*w
 		if topic, err = l.env.Registry.ReplicateSubscription(ctx, topic, progress.GetSubscription(), progress.GetOriginal()); err != nil {
 			return nil, err
 		}
-		l.Subscriptions(topic)
+		l.Observe(topic)
 		overtaken, err := l.replication.Follow(ctx, progress)
 		if err != nil {
 			return nil, err

@@ -200,7 +200,7 @@ func (p *Producer) epoch(ctx context.Context, topic registry.Topic) (int64, erro
 	}
 	topic, err := l.env.Registry.RaiseProducerEpoch(ctx, topic, l.partition)
 	if err == nil {
-		l.Subscriptions(topic)
+		l.Observe(topic)
 	}
 	return topic.ProducerEpoch(l.partition), err
 }

@@ -13,14 +13,20 @@ import (
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
-// Subscriptions returns the log's subscriptions, which are those of the given revision of its topic or a later one.
-func (l *Log) Subscriptions(topic registry.Topic) *subscription.Set {
+// Observe brings the log up to a revision of its topic, unless it has seen a later one. It is how the log
+// learns of subscriptions, producers' epochs, migrations and the topic's termination.
+func (l *Log) Observe(topic registry.Topic) {
 	l.subs.Sync(topic)
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if topic.Revision > l.latest.Revision {
 		l.latest, l.historySettled, l.history.retryAt = topic, false, time.Time{}
 	}
+}
+
+// Subscriptions returns the log's subscriptions, which are those of the given revision of its topic or a later one.
+func (l *Log) Subscriptions(topic registry.Topic) *subscription.Set {
+	l.Observe(topic)
 	return l.subs
 }
 

@@ -23,7 +23,7 @@ func (l *Log) terminated() error {
 // Terminate takes in a topic that is recorded as terminated, and returns the entry that stays the log's last, or nil.
 // A later owner reads that record as it loads.
 func (l *Log) Terminate(ctx context.Context, topic registry.Topic) (*varvev1.MessageId, error) {
-	l.Subscriptions(topic)
+	l.Observe(topic)
 	if err := l.Roll(ctx); err != nil { // which settles the writes in flight
 		return nil, err
 	}

@@ -85,7 +85,7 @@ func (c *conn) attachProducer(ctx context.Context, h *handle, req *pulsar.Produc
 	if t, err = c.subscribeFirst(ctx, t, req.GetInitialSubscription()); err != nil {
 		return err
 	}
-	log.Subscriptions(t.topic) // which brings its epoch up to date too
+	log.Observe(t.topic) // for its epoch
 	answer := &pulsar.Producing{Request: new(req.GetRequest()), Name: new(req.GetName())}
 	if answer.SchemaVersion, err = c.register(ctx, t.topic, req.GetSchema()); err != nil {
 		return err

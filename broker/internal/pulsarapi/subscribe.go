@@ -218,7 +218,7 @@ func (c *conn) unsubscribe(ctx context.Context, h *handle, req *pulsar.Unsubscri
 		topic, err := c.env.Registry.Unsubscribe(ctx, k.topic, k.subscription, k.partition)
 		if err == nil {
 			c.dropConsumer(h)
-			k.log.Subscriptions(topic)
+			k.log.Observe(topic)
 		}
 		return err
 	})
