@@ -48,7 +48,8 @@ func (s *consumeService) attach(ctx context.Context, open *varvev1.ConsumeReques
 	if err != nil {
 		return nil, err
 	}
-	sub, err := log.Subscriptions(topic).Get(ctx, open.GetSubscription())
+	// To our own clients a subscription exists in all partitions or in none, so it keeps its place.
+	sub, err := log.Subscribe(ctx, topic, open.GetSubscription(), nil)
 	if err != nil {
 		return nil, err
 	}

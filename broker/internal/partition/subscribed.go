@@ -30,6 +30,22 @@ func (l *Log) Subscriptions(topic registry.Topic) *subscription.Set {
 	return l.subs
 }
 
+// Subscribe returns a subscription for a consumer of any front end to attach to. One that was given up in this partition is
+// taken up again, or a later consumer would discard this one's backlog. It then starts anew at a position, unless that is nil.
+func (l *Log) Subscribe(ctx context.Context, topic registry.Topic, name string, anew *varvev1.Position) (*subscription.Subscription, error) {
+	sub, err := l.Subscriptions(topic).Get(ctx, name)
+	if err != nil || !topic.Unsubscribed(name, l.partition) {
+		return sub, err
+	}
+	if anew != nil {
+		if err := sub.Seek(ctx, anew); err != nil {
+			return nil, err
+		}
+	}
+	_, err = l.env.Registry.Resubscribe(ctx, topic, name, l.partition)
+	return sub, err
+}
+
 // nextStart returns the search for the start of a subscription that nobody has asked for, if there is one. It needs mu.
 func (l *Log) nextStart() step {
 	name := l.unstarted

@@ -118,12 +118,7 @@ func (c *conn) subscriptionOf(ctx context.Context, log *partition.Log, t target,
 	if err != nil {
 		return nil, err
 	}
-	sub, err := log.Subscriptions(topic).Get(ctx, name)
-	if err == nil && topic.Unsubscribed(name, t.partition) {
-		if err = sub.Seek(ctx, from); err == nil {
-			_, err = c.env.Registry.Resubscribe(ctx, topic, name, t.partition)
-		}
-	}
+	sub, err := log.Subscribe(ctx, topic, name, from)
 	return sub, coded(err, fault.NotFound, pulsar.Code_CODE_NOT_READY) // it was deleted just now
 }
 
