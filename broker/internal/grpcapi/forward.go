@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/broker/internal/fault"
+	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
@@ -57,9 +58,11 @@ func (s *Server) routeStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 	if err := stream.RecvMsg(first); err != nil {
 		return err
 	}
+	findPeer := s.router.likelyPeerFor
 	return chase(ctx, func() (bool, error) {
 		call := &peeked{ServerStream: stream, first: first}
-		peer, err := s.router.peerFor(ctx, open())
+		peer, err := findPeer(ctx, open())
+		findPeer = s.router.peerFor
 		switch {
 		case err != nil:
 		case peer == nil:
@@ -69,6 +72,19 @@ func (s *Server) routeStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 		}
 		return !call.answered.Load() && refused(err), err
 	})
+}
+
+// likelyPeerFor is peerFor without a read of etcd, where memory has an answer. One that is out of date
+// costs only a refusal, since whichever broker handles the stream reads the topic.
+func (r *router) likelyPeerFor(ctx context.Context, open opening) (*grpc.ClientConn, error) {
+	if name, err := registry.ParseTopic(open.GetTopic()); err == nil {
+		if topic, known := r.registry.Known(name); known {
+			if t, err := r.target(ctx, topic, int(open.GetPartition())); err == nil {
+				return t.peer, nil
+			}
+		}
+	}
+	return r.peerFor(ctx, open)
 }
 
 // peerFor returns nil for a stream that is for this broker's handler. That includes a faulty

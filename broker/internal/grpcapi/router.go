@@ -29,8 +29,9 @@ const (
 
 // router finds where a call's partitions are served.
 type router struct {
-	table *owner.Table
-	peers *peers
+	registry *registry.Registry
+	table    *owner.Table
+	peers    *peers
 }
 
 // target is a partition that a call is about.

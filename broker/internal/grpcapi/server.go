@@ -49,7 +49,7 @@ type Server struct {
 func New(env *partition.Env, table *owner.Table, gate *access.Gate) *Server {
 	guard := &guard{desk: permit.Desk{Gate: gate, Registry: env.Registry}, peering: env.Peering, audit: permit.NewAudit(env.Logger)}
 	peers := &peers{table: table, peering: env.Peering, conns: map[context.Context]*grpc.ClientConn{}}
-	s := &Server{health: health.NewServer(), router: &router{table: table, peers: peers}, open: gate.Open()}
+	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: peers}, open: gate.Open()}
 	writeBuffer := grpc.WriteBufferSize(int(min(max(env.Read.Size()/stalledConnections, leastWriteBuffer), rpc.WriteBuffer)))
 	s.grpc = intercepted{
 		rpc.NewServer(env.Peering.Credentials(tlsconf.Anyone), writeBuffer), []grpc.StreamServerInterceptor{rpc.Screen, guard.intercept, s.routeStream}, &rpc.Local{},
