@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -31,7 +30,7 @@ func (d Desk) further(ctx context.Context, req proto.Message, on auth.Resource) 
 		return d.choosing(ctx, on, req.GetTo())
 	case *varvev1.UpdatePolicyRequest:
 		needs, err := d.choosing(ctx, on, req.GetSet().GetOffloadStore())
-		if setsLimit(req.GetSet()) || slices.ContainsFunc(req.GetUnset(), isLimit) {
+		if registry.TouchesLimits(req.GetSet(), req.GetUnset()) {
 			needs = append(needs, access.Need{Action: auth.Operate, Resource: on, Doing: "change the limits of"})
 		}
 		return needs, err
@@ -103,16 +102,8 @@ func (d Desk) sheddingLimits(ctx context.Context, on auth.Resource, namespace st
 	if err != nil && fault.KindOf(err) != fault.DataLoss {
 		return nil, err
 	}
-	if err == nil && !setsLimit(layers.GetNamespace()) {
+	if err == nil && !registry.TouchesLimits(layers.GetNamespace(), nil) {
 		return nil, nil
 	}
 	return []access.Need{{Action: auth.Operate, Resource: on, Doing: "delete, and so lift the limits of,"}}, nil
-}
-
-func setsLimit(p *varvev1.Policy) bool {
-	return p != nil && (p.MaxTopics != nil || p.PublishBytesPerSecond != nil || p.ColdReadBytesPerSecond != nil)
-}
-
-func isLimit(field string) bool {
-	return field == "max_topics" || field == "publish_bytes_per_second" || field == "cold_read_bytes_per_second"
 }

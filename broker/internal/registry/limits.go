@@ -20,13 +20,24 @@ var limitFields = []struct {
 	flag string
 }{{"max_topics", "max-topics"}, {"publish_bytes_per_second", "publish-rate"}, {"cold_read_bytes_per_second", "cold-read-rate"}}
 
-// checkLimitScope keeps a namespace's limits out of a topic's policy.
-func checkLimitScope(s Scope, set *varvev1.Policy, unset []string) error {
+// touchedLimit returns the flag of the first limit that a change of policy sets or unsets, or "".
+func touchedLimit(set *varvev1.Policy, unset []string) string {
 	m := set.ProtoReflect()
 	for _, f := range limitFields {
-		if s.topic.UID != "" && (m.Has(m.Descriptor().Fields().ByName(f.name)) || slices.Contains(unset, string(f.name))) {
-			return fault.New(fault.Invalid, "%s limits a whole namespace, and not one topic: give %s as the scope, or --default for every namespace", f.flag, s.namespace)
+		if m.Has(m.Descriptor().Fields().ByName(f.name)) || slices.Contains(unset, string(f.name)) {
+			return f.flag
 		}
+	}
+	return ""
+}
+
+// TouchesLimits reports whether a change of policy sets or unsets one of a namespace's limits.
+func TouchesLimits(set *varvev1.Policy, unset []string) bool { return touchedLimit(set, unset) != "" }
+
+// checkLimitScope keeps a namespace's limits out of a topic's policy.
+func checkLimitScope(s Scope, set *varvev1.Policy, unset []string) error {
+	if flag := touchedLimit(set, unset); flag != "" && s.topic.UID != "" {
+		return fault.New(fault.Invalid, "%s limits a whole namespace, and not one topic: give %s as the scope, or --default for every namespace", flag, s.namespace)
 	}
 	return nil
 }
