@@ -121,7 +121,7 @@ func (g *guarded) RecvMsg(m any) error {
 		return errUnchecked
 	}
 	if !g.who.node && permit.Administrative(req) {
-		g.logged = req
+		g.logged = proto.Clone(req) // as it was sent, since the check may add to it
 	}
 	need, err := g.guard.desk.Check(g.ctx, g.who.Caller, req)
 	if g.allowed = err == nil; !g.allowed {

@@ -25,6 +25,8 @@ type Desk struct {
 // Check returns nil if a caller may make a request, which for a stream is its first. A stream
 // must then hold the right that is returned, unless that is nil. Nothing of the resource is looked
 // up until that right is found, so a refusal does not tell whether the resource exists.
+//
+// It may change the request: an update that leaves the dead-letter topic as it is comes to name the one that was checked.
 func (d Desk) Check(ctx context.Context, c access.Caller, req proto.Message) (*access.Need, error) {
 	if c.Trusted() {
 		return nil, nil
