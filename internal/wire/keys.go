@@ -110,3 +110,27 @@ func LastNumber(key string) (int64, error) {
 	}
 	return n, nil
 }
+
+// PolicyKind is the kind of scope that a policy has.
+type PolicyKind string
+
+// The kinds of policy. A namespace's is kept under its full name, and a topic's under its uid.
+const (
+	ClusterPolicy   PolicyKind = "cluster"
+	NamespacePolicy PolicyKind = "namespace"
+	TopicPolicy     PolicyKind = "topic"
+)
+
+// PolicyKey is the key of a policy. The cluster's has no name.
+func PolicyKey(kind PolicyKind, name string) string {
+	if kind == ClusterPolicy {
+		return PolicyPrefix + string(kind)
+	}
+	return PolicyPrefix + string(kind) + "/" + name
+}
+
+// ParsePolicyKey undoes PolicyKey.
+func ParsePolicyKey(key string) (_ PolicyKind, name string) {
+	kind, name, _ := strings.Cut(strings.TrimPrefix(key, PolicyPrefix), "/")
+	return PolicyKind(kind), name
+}

@@ -170,7 +170,7 @@ func (s *snapshot) addPolicies(ctx context.Context, topics []*wire.CatalogTopic)
 	for _, t := range topics {
 		byUID[t.GetRecord().GetUid()] = t
 	}
-	return s.each(ctx, wire.PolicyPrefix, func(scope string, stored etcd.Record) error {
+	return s.each(ctx, wire.PolicyPrefix, func(_ string, stored etcd.Record) error {
 		policy, err := registry.DecodePolicy(stored)
 		if err != nil {
 			s.note(err, "it has a policy that keeps everything in its place")
@@ -179,10 +179,10 @@ func (s *snapshot) addPolicies(ctx context.Context, topics []*wire.CatalogTopic)
 		if err != nil {
 			return err
 		}
-		switch kind, name, _ := strings.Cut(scope, "/"); {
-		case kind == "cluster", kind == "namespace":
+		switch kind, name := wire.ParsePolicyKey(stored.Key); {
+		case kind == wire.ClusterPolicy, kind == wire.NamespacePolicy:
 			return s.out.Add(&wire.CatalogItem{Item: &wire.CatalogItem_Policy{Policy: &wire.CatalogPolicy{Namespace: name, Policy: encoded}}})
-		case kind == "topic" && byUID[name] != nil:
+		case kind == wire.TopicPolicy && byUID[name] != nil:
 			byUID[name].Policy = encoded
 		}
 		return nil

@@ -50,12 +50,15 @@ func (t Topic) scope() Scope { return Scope{namespace: t.Name.Namespace, topic: 
 
 // keys returns the keys, less their prefix, of the policies that apply to the scope, widest first.
 func (s Scope) keys() []string {
-	keys := []string{"cluster"}
+	keys := []string{wire.PolicyKey(wire.ClusterPolicy, "")}
 	if s.namespace != (names.Namespace{}) {
-		keys = append(keys, "namespace/"+s.namespace.String())
+		keys = append(keys, wire.PolicyKey(wire.NamespacePolicy, s.namespace.String()))
 	}
 	if s.topic.UID != "" {
-		keys = append(keys, "topic/"+s.topic.UID)
+		keys = append(keys, wire.PolicyKey(wire.TopicPolicy, s.topic.UID))
+	}
+	for i, key := range keys {
+		keys[i] = key[len(wire.PolicyPrefix):]
 	}
 	return keys
 }

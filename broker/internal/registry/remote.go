@@ -148,7 +148,7 @@ func (r *Registry) checkUnreplicated(ctx context.Context, remote string) error {
 		if !slices.Contains(policy.GetReplicateTo().GetNames(), remote) {
 			continue
 		}
-		_, scope, _ := strings.Cut(strings.TrimPrefix(stored.Key, wire.PolicyPrefix), "/")
+		_, scope := wire.ParsePolicyKey(stored.Key)
 		for _, t := range r.KnownTopics() {
 			if t.UID == scope {
 				scope = t.Name.String()

@@ -211,12 +211,12 @@ func (s userSearch) byPolicy(stored etcd.Record) (string, error) {
 	if err != nil || policy.OffloadStore == nil || policy.GetOffloadStore() != s.store {
 		return "", err
 	}
-	kind, scope, _ := strings.Cut(strings.TrimPrefix(stored.Key, wire.PolicyPrefix), "/")
-	whose := kind + " " + scope
+	kind, scope := wire.ParsePolicyKey(stored.Key)
+	whose := string(kind) + " " + scope
 	switch kind {
-	case "cluster":
+	case wire.ClusterPolicy:
 		whose, scope = "the cluster", "--default"
-	case "topic":
+	case wire.TopicPolicy:
 		scope = s.byUID[scope].Name.String()
 		whose = "topic " + scope
 	}

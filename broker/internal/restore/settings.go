@@ -111,8 +111,9 @@ func (r *run) disarm(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		kind, name := wire.ParsePolicyKey(stored.Key)
 		evicts := p.GetBacklogAction() == varvev1.BacklogAction_BACKLOG_ACTION_EVICT
-		if p.RetentionMillis == nil && p.RetentionBytes == nil && p.TtlMillis == nil && !evicts || strings.HasPrefix(stored.Key, wire.PolicyPrefix+"topic/") {
+		if p.RetentionMillis == nil && p.RetentionBytes == nil && p.TtlMillis == nil && !evicts || kind == wire.TopicPolicy {
 			continue
 		}
 		if p.RetentionMillis, p.RetentionBytes, p.TtlMillis = nil, nil, nil; evicts {
@@ -128,7 +129,7 @@ func (r *run) disarm(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		scope := strings.Replace(stored.Key[len(wire.PolicyPrefix):], "/", " ", 1)
+		scope := strings.TrimSpace(string(kind) + " " + name)
 		if err := r.warn("the retention, TTL and eviction that were set here (" + scope + ") give way to the source's"); err != nil {
 			return err
 		}
@@ -184,12 +185,12 @@ func (r *run) restoreSetting(ctx context.Context, b *batch, item *wire.CatalogIt
 	if err != nil {
 		return err
 	}
-	return b.putIn(ctx, ns, wire.PolicyPrefix+"namespace/"+ns.String(), policy)
+	return b.putIn(ctx, ns, wire.PolicyKey(wire.NamespacePolicy, ns.String()), policy)
 }
 
 // restoreClusterPolicy lays the source's over this cluster's, but for a quorum, which was chosen for these bookies.
 func (r *run) restoreClusterPolicy(ctx context.Context, encoded []byte) error {
-	const key = wire.PolicyPrefix + "cluster"
+	key := wire.PolicyKey(wire.ClusterPolicy, "")
 	theirs, err := r.policy(ctx, "the cluster", encoded)
 	if err != nil {
 		return err

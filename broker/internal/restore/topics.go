@@ -255,7 +255,7 @@ func (r *run) finishTopic(ctx context.Context, job *topicJob) error {
 		if err != nil {
 			return err
 		}
-		txn = txn.Put(wire.PolicyPrefix+"topic/"+rec.GetUid(), policy)
+		txn = txn.Put(wire.PolicyKey(wire.TopicPolicy, rec.GetUid()), policy)
 	}
 	at, err := r.commitTopic(ctx, job, txn)
 	if err != nil {
