@@ -25,6 +25,7 @@ import (
 	"github.com/varve/varve/broker/internal/owner"
 	"github.com/varve/varve/broker/internal/pace"
 	"github.com/varve/varve/broker/internal/partition"
+	"github.com/varve/varve/broker/internal/permit"
 	"github.com/varve/varve/broker/internal/pulsarapi"
 	"github.com/varve/varve/broker/internal/reaper"
 	"github.com/varve/varve/broker/internal/registry"
@@ -95,15 +96,16 @@ type Store struct {
 
 // Broker is a running broker.
 type Broker struct {
-	env              *partition.Env
-	table            *owner.Table
-	repairs          *ledger.Repairs
-	rest, console    http.Handler
-	address, cluster string
-	closers          []func() error // in the order of starting
-	close            sync.Once
-	done             chan struct{}
-	err              error // set before done is closed
+	env           *partition.Env
+	table         *owner.Table
+	repairs       *ledger.Repairs
+	rest, console http.Handler
+	self          owner.Self
+	cluster       string
+	closers       []func() error // in the order of starting
+	close         sync.Once
+	done          chan struct{}
+	err           error // set before done is closed
 }
 
 // Start returns once the broker serves.
@@ -111,7 +113,7 @@ func Start(ctx context.Context, cfg Config) (*Broker, error) {
 	if cfg.Listener == nil {
 		return nil, errors.New("a broker needs a listener")
 	}
-	b := &Broker{address: cmp.Or(cfg.Advertise, cfg.Listener.Addr().String()), done: make(chan struct{})}
+	b := &Broker{self: owner.Self{Address: cmp.Or(cfg.Advertise, cfg.Listener.Addr().String()), PulsarURL: pulsarURL(cfg)}, done: make(chan struct{})}
 	if err := b.start(ctx, cfg); err != nil {
 		defer cfg.Listener.Close() //nolint:errcheck // it is closed already if serving had begun
 		if cfg.PulsarListener != nil {
@@ -152,10 +154,9 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	b.env = env
 	b.onClose(env.Cold.Close)
 
-	if env.Peering, err = peering(cfg, cluster.GetSecret(), log); err != nil {
+	if b.self.Peering, err = peering(cfg, cluster.GetSecret(), log); err != nil {
 		return err
 	}
-	env.PulsarURL = pulsarURL(cfg)
 	defaultQuorum := quorum.Quorum{E: 3, W: 3, A: 2}
 	if cfg.SingleCopy {
 		defaultQuorum = quorum.Quorum{E: 1, W: 1, A: 1}
@@ -170,13 +171,13 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		}
 	}
 	ledgers := ledger.Config{
-		Meta: meta, Peering: env.Peering, RepairDelay: cmp.Or(cfg.RepairDelay, 5*time.Minute), Dispensable: env.Dispensable, Logger: env.Logger,
+		Meta: meta, Peering: b.self.Peering, RepairDelay: cmp.Or(cfg.RepairDelay, 5*time.Minute), Dispensable: env.Dispensable, Logger: env.Logger,
 	}
 	if env.Ledgers, err = patiently(ctx, env, func() (*ledger.Client, error) { return ledger.NewClient(ctx, ledgers) }); err != nil {
 		return err
 	}
 	b.onClose(env.Ledgers.Close)
-	if env.Pacer, err = patiently(ctx, env, func() (*pace.Pacer, error) { return pace.Open(ctx, meta, env.Registry, b.address, shares.Held) }); err != nil {
+	if env.Pacer, err = patiently(ctx, env, func() (*pace.Pacer, error) { return pace.Open(ctx, meta, env.Registry, b.self.Address, shares.Held) }); err != nil {
 		return err
 	}
 	b.onClose(env.Pacer.Close)
@@ -185,13 +186,18 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	sources := attach.NewSources(env)
 	env.Upstream = sources.Partition
 	b.onClose(sources.Close)
-	table, err := patiently(ctx, env, func() (*owner.Table, error) { return owner.Start(ctx, env, b.address) })
+	table, err := patiently(ctx, env, func() (*owner.Table, error) { return owner.Start(ctx, env, b.self) })
 	if err != nil {
 		return err
 	}
 	b.table = table
 	env.Pacer.Tell(table.Lease)
-	b.serve(table, access.NewGate(cfg.Authenticators, cfg.Authorizer, env.Registry), cfg)
+	desk := permit.Desk{Gate: access.NewGate(cfg.Authenticators, cfg.Authorizer, env.Registry), Registry: env.Registry}
+	audit := permit.NewAudit(log)
+	api := grpcapi.New(env, table, b.self.Peering, desk, audit)
+	// Dead letters and checks of a store reach other brokers through the gRPC API, whichever front end has caused them.
+	env.Subscriptions.DeadLetter, env.Registry.EveryBroker = api.DeadLetter, api.EveryBroker
+	b.serve(api, desk, audit, cfg)
 	b.onClose(reaper.Start(env, table.Lease).Stop)
 	b.repairs, err = patiently(ctx, env, func() (*ledger.Repairs, error) { return env.Ledgers.StartRepairs(ctx, table.Lease) })
 	if err == nil {
@@ -231,20 +237,20 @@ func pulsarURL(cfg Config) string {
 	return "pulsar://" + address
 }
 
-func (b *Broker) serve(table *owner.Table, gate *access.Gate, cfg Config) {
-	api := grpcapi.New(b.env, table, gate)
+func (b *Broker) serve(api *grpcapi.Server, desk permit.Desk, audit *permit.Audit, cfg Config) {
 	go func() {
 		defer close(b.done)
 		b.err = api.Serve(cfg.Listener)
 	}()
 	if cfg.PulsarListener != nil {
-		b.onClose(pulsarapi.Start(b.env, table, gate, cfg.PulsarListener).Stop)
+		pulsar := pulsarapi.Config{Listener: cfg.PulsarListener, URL: b.self.PulsarURL, TLS: b.self.Peering.TLS, Desk: desk, Audit: audit}
+		b.onClose(pulsarapi.Start(b.env, b.table, pulsar).Stop)
 	}
-	b.rest, b.console = b.newREST(api, gate), console.New(console.Config{Conn: api.Local(), AsSender: grpcapi.AsSender, Gate: gate})
+	b.rest, b.console = b.newREST(api, desk.Gate), console.New(console.Config{Conn: api.Local(), AsSender: grpcapi.AsSender, Gate: desk.Gate})
 	// Partitions close while the API still runs, so that producers get their last receipts.
 	b.onClose(func() {
 		api.Retire()
-		if err := table.Close(); err != nil {
+		if err := b.table.Close(); err != nil {
 			b.env.Logger.Warn("the partitions stay taken until the lease runs out", "cause", err)
 		}
 		api.Stop()
@@ -260,10 +266,10 @@ func (b *Broker) onClose(f func()) {
 }
 
 // Addr returns the address that the broker advertises.
-func (b *Broker) Addr() string { return b.address }
+func (b *Broker) Addr() string { return b.self.Address }
 
 // PulsarURL returns the service URL for Pulsar's clients, or "" without that listener.
-func (b *Broker) PulsarURL() string { return b.env.PulsarURL }
+func (b *Broker) PulsarURL() string { return b.self.PulsarURL }
 
 // Done returns a channel that is closed once the broker takes no more connections.
 func (b *Broker) Done() <-chan struct{} { return b.done }

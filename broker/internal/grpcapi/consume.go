@@ -19,12 +19,6 @@ type consumeService struct {
 	cutter cutter
 }
 
-// deadLetter is subscription.Env.DeadLetter.
-func (s *logService) deadLetter(ctx context.Context, req *varvev1.PublishRequest) error {
-	_, err := s.Publish(ctx, req)
-	return err
-}
-
 func (s *consumeService) attach(ctx context.Context, open *varvev1.ConsumeRequest_Open) (*subscription.Consumer, error) {
 	if open == nil {
 		return nil, fault.New(fault.Invalid, "the stream names no subscription: make its first request an open")

@@ -20,7 +20,7 @@ import (
 	"github.com/varve/varve/broker/internal/owner"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/permit"
-	"github.com/varve/varve/internal/access"
+	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/lobby"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
@@ -40,30 +40,30 @@ type Server struct {
 	grpc   intercepted
 	health *health.Server
 	router *router
+	logs   *logService
+	stores *storeService
 	open   bool // authentication is off
 	// strays are the goroutines that may outlive their call by a moment.
 	strays sync.WaitGroup
 }
 
-// New returns a server of a broker's partitions, whose every call but those of health goes through a gate.
-func New(env *partition.Env, table *owner.Table, gate *access.Gate) *Server {
-	guard := &guard{desk: permit.Desk{Gate: gate, Registry: env.Registry}, peering: env.Peering, audit: permit.NewAudit(env.Logger)}
-	peers := &peers{table: table, peering: env.Peering, conns: map[context.Context]*grpc.ClientConn{}}
-	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: peers}, open: gate.Open()}
+// New returns a server of a broker's partitions, whose every call but those of health goes through a desk.
+func New(env *partition.Env, table *owner.Table, peering rpc.Peering, desk permit.Desk, audit *permit.Audit) *Server {
+	guard := &guard{desk: desk, peering: peering, audit: audit}
+	peers := &peers{table: table, peering: peering, conns: map[context.Context]*grpc.ClientConn{}}
+	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: peers}, open: desk.Gate.Open()}
 	writeBuffer := grpc.WriteBufferSize(int(min(max(env.Read.Size()/stalledConnections, leastWriteBuffer), rpc.WriteBuffer)))
 	s.grpc = intercepted{
-		rpc.NewServer(env.Peering.Credentials(tlsconf.Anyone), writeBuffer), []grpc.StreamServerInterceptor{rpc.Screen, guard.intercept, s.routeStream}, &rpc.Local{},
+		rpc.NewServer(peering.Credentials(tlsconf.Anyone), writeBuffer), []grpc.StreamServerInterceptor{rpc.Screen, guard.intercept, s.routeStream}, &rpc.Local{},
 	}
-	logs := &logService{env: env, router: s.router, strays: &s.strays}
-	env.Subscriptions.DeadLetter = logs.deadLetter
-	varvev1.RegisterLogServiceServer(s.grpc, logs)
-	varvev1.RegisterConsumeServiceServer(s.grpc, &consumeService{logs: logs})
+	s.logs = &logService{env: env, router: s.router, strays: &s.strays}
+	varvev1.RegisterLogServiceServer(s.grpc, s.logs)
+	varvev1.RegisterConsumeServiceServer(s.grpc, &consumeService{logs: s.logs})
 	varvev1.RegisterAdminServiceServer(s.grpc, &adminService{env: env, router: s.router, visible: guard.visible})
 	varvev1.RegisterTenantServiceServer(s.grpc, &tenantService{registry: env.Registry, visible: guard.visible})
-	wire.RegisterReplicaServiceServer(s.grpc, replicaService{logService: logs})
-	stores := &storeService{registry: env.Registry, peers: s.router.peers}
-	env.Registry.EveryBroker = stores.everyBroker
-	wire.RegisterStoreServiceServer(s.grpc, stores)
+	wire.RegisterReplicaServiceServer(s.grpc, replicaService{logService: s.logs})
+	s.stores = &storeService{registry: env.Registry, peers: s.router.peers}
+	wire.RegisterStoreServiceServer(s.grpc, s.stores)
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
@@ -81,6 +81,17 @@ func (s *Server) Serve(l net.Listener) error {
 		return err
 	}
 	return nil
+}
+
+// DeadLetter is a subscription.Env.DeadLetter.
+func (s *Server) DeadLetter(ctx context.Context, req *varvev1.PublishRequest) error {
+	_, err := s.logs.Publish(ctx, req)
+	return err
+}
+
+// EveryBroker is a registry.Registry.EveryBroker.
+func (s *Server) EveryBroker(ctx context.Context, req *wire.TryStoreRequest) ([]registry.Verdict, error) {
+	return s.stores.everyBroker(ctx, req)
 }
 
 // Retire makes health checks fail, so that load balancers look elsewhere.

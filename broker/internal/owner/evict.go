@@ -55,7 +55,7 @@ func (e *evictions) reached(address string) {
 // Only the dialer evicts, so a broker that takes the connection and then fails the handshake counts as alive.
 func (t *Table) watchOver(m *member) {
 	report := rpc.LogRefusals(t.env.Logger.With("address", m.address), "cannot connect to another broker")
-	conn, err := t.env.Peering.DialReporting(m.address, report, grpc.WithIdleTimeout(0), grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
+	conn, err := t.peering.DialReporting(m.address, report, grpc.WithIdleTimeout(0), grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err == nil {
 			t.evictions.reached(address)

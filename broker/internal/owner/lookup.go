@@ -39,7 +39,7 @@ func (t *Table) PulsarURL(topic registry.Topic, p int) (string, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	address := t.ownerOf(slotKey{topic.UID, p})
-	url, known := t.env.PulsarURL, address == t.address
+	url, known := t.pulsarURL, address == t.address
 	for _, m := range t.members {
 		if !known && m.address == address {
 			url, known = m.pulsarURL, true

@@ -23,6 +23,7 @@ import (
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -48,6 +49,8 @@ var (
 type Table struct {
 	env       *partition.Env
 	address   string
+	pulsarURL string
+	peering   rpc.Peering
 	presence  *etcd.Presence
 	followers []*etcd.Follower
 	evictions evictions
@@ -75,10 +78,20 @@ type Table struct {
 	leaving     bool
 }
 
-// Start announces the broker at an address that it has bound, and begins to take its share of the partitions.
-func Start(ctx context.Context, env *partition.Env, address string) (*Table, error) {
+// Self is how a broker is known to others.
+type Self struct {
+	// Address is that of its gRPC listener, which it has bound.
+	Address string
+	// PulsarURL is where Pulsar's clients reach it, or empty.
+	PulsarURL string
+	Peering   rpc.Peering
+}
+
+// Start announces the broker, and begins to take its share of the partitions.
+func Start(ctx context.Context, env *partition.Env, self Self) (*Table, error) {
 	t := &Table{
-		env: env, address: address, evictions: evictions{barred: map[string]bar{}}, reads: topicReads{next: map[names.Topic]*topicRead{}},
+		env: env, address: self.Address, pulsarURL: self.PulsarURL, peering: self.Peering,
+		evictions: evictions{barred: map[string]bar{}}, reads: topicReads{next: map[names.Topic]*topicRead{}},
 		loads: semaphore.NewWeighted(loadsAtOnce), resurvey: make(chan struct{}, 1),
 		view: newView(), topics: map[string]registry.Topic{}, slots: map[slotKey]*slot{},
 	}
@@ -102,7 +115,7 @@ func Start(ctx context.Context, env *partition.Env, address string) (*Table, err
 }
 
 func (t *Table) record(traffic int64, leaving bool) *wire.BrokerRecord {
-	return &wire.BrokerRecord{Address: t.address, PulsarUrl: t.env.PulsarURL, Traffic: traffic, Leaving: leaving}
+	return &wire.BrokerRecord{Address: t.address, PulsarUrl: t.pulsarURL, Traffic: traffic, Leaving: leaving}
 }
 
 // Address returns this broker's gRPC address.

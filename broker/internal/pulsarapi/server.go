@@ -15,7 +15,6 @@ import (
 	"github.com/varve/varve/broker/internal/owner"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/permit"
-	"github.com/varve/varve/internal/access"
 	"github.com/varve/varve/internal/lobby"
 	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/tlsconf"
@@ -35,6 +34,7 @@ type Server struct {
 	desk     permit.Desk
 	audit    *permit.Audit
 	listener net.Listener
+	url      string
 
 	ctx     context.Context
 	stop    context.CancelFunc
@@ -44,18 +44,27 @@ type Server struct {
 	conns map[*conn]struct{}
 }
 
+// Config is what a broker lends to the front end.
+type Config struct {
+	Listener net.Listener
+	// URL is where clients reach the listener.
+	URL string
+	// TLS is nil if the listener speaks none.
+	TLS   *tlsconf.Source
+	Desk  permit.Desk
+	Audit *permit.Audit
+}
+
 // Start serves a listener until Stop.
-func Start(env *partition.Env, table *owner.Table, gate *access.Gate, l net.Listener) *Server {
-	if !gate.Open() {
+func Start(env *partition.Env, table *owner.Table, cfg Config) *Server {
+	l := cfg.Listener
+	if !cfg.Desk.Gate.Open() {
 		l = lobby.Guard(l)
 	}
-	if source := env.Peering.TLS; source != nil {
-		l = tls.NewListener(l, source.Server(tlsconf.Anyone))
+	if cfg.TLS != nil {
+		l = tls.NewListener(l, cfg.TLS.Server(tlsconf.Anyone))
 	}
-	s := &Server{
-		env: env, table: table, desk: permit.Desk{Gate: gate, Registry: env.Registry}, audit: permit.NewAudit(env.Logger),
-		listener: l, conns: map[*conn]struct{}{},
-	}
+	s := &Server{env: env, table: table, desk: cfg.Desk, audit: cfg.Audit, listener: l, url: cfg.URL, conns: map[*conn]struct{}{}}
 	s.ctx, s.stop = context.WithCancel(context.Background())
 	s.running.Go(s.accept)
 	return s

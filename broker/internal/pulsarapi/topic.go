@@ -107,7 +107,7 @@ func (c *conn) lookUp(ctx context.Context, req *pulsar.Lookup) {
 func (c *conn) ownerOf(ctx context.Context, topic string) (url string, _ error) {
 	name, err := parseName(topic)
 	if errors.Is(err, pulsar.ErrNonPersistent) {
-		return c.env.PulsarURL, nil // it is refused on attaching, since some clients drop the text of a lookup's error
+		return c.url, nil // it is refused on attaching, since some clients drop the text of a lookup's error
 	}
 	if err == nil {
 		_, err = c.check(ctx, &varvev1.LookupRequest{Topic: name.Topic.String(), Create: true})
