@@ -2,15 +2,19 @@ package permit
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/access"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -34,7 +38,7 @@ func Administrative(req proto.Message) bool {
 	return req.ProtoReflect().Descriptor().ParentFile().Package() == varvev1.File_varve_v1_admin_proto.Package()
 }
 
-// Outcome is how far an administrative call has come: Begun, Done, or the front end's word for its failure.
+// Outcome is how far an administrative call has come: Begun, Done, or gRPC's code for its failure.
 type Outcome string
 
 // The outcomes that are no failures.
@@ -42,6 +46,18 @@ const (
 	Begun Outcome = "begun"
 	Done  Outcome = "done"
 )
+
+// OutcomeOf returns the outcome of a call that has ended with an error, or with nil.
+func OutcomeOf(err error) Outcome {
+	kind := fault.KindOf(err)
+	switch {
+	case err == nil:
+		return Done
+	case kind == fault.Internal && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)):
+		return Outcome(status.FromContextError(err).Code().String())
+	}
+	return Outcome(fault.CodeOf(kind).String())
+}
 
 // Any role can be refused without end, so only so many refusals are logged at once, and then so many a second.
 const refusalBurst, refusalRate = 100, 1

@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/auth"
@@ -132,14 +131,11 @@ func (c *conn) check(ctx context.Context, req proto.Message) (*access.Need, erro
 func (c *conn) logged(ctx context.Context, req proto.Message, do func() error) error {
 	from := c.socket.RemoteAddr().String()
 	if _, err := c.check(ctx, req); err != nil {
-		c.audit.Refused(c.who(), from, req, permit.Outcome(codes.PermissionDenied.String()))
+		c.audit.Refused(c.who(), from, req, permit.OutcomeOf(err))
 		return err
 	}
-	outcome, err := permit.Done, do()
-	if err != nil {
-		outcome = permit.Outcome(codeOf(err).String())
-	}
-	c.audit.Allowed(c.who(), from, req, outcome)
+	err := do()
+	c.audit.Allowed(c.who(), from, req, permit.OutcomeOf(err))
 	return err
 }
 
