@@ -8,7 +8,6 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -20,10 +19,7 @@ const (
 )
 
 func (s *adminService) GetClusterStatus(ctx context.Context, _ *varvev1.GetClusterStatusRequest) (*varvev1.GetClusterStatusResponse, error) {
-	var cluster wire.ClusterRecord
-	if _, err := s.env.Meta.Get(ctx, wire.ClusterKey, &cluster); err != nil {
-		return nil, err
-	}
+	cluster := s.env.Registry.Cluster()
 	resp := &varvev1.GetClusterStatusResponse{Name: cluster.GetName(), Id: cluster.GetId()}
 	brokers, err := s.router.table.Brokers(ctx)
 	if err != nil {

@@ -236,11 +236,7 @@ func (r *Registry) guardWelcome(ctx context.Context, txn etcd.Txn, tenant string
 		return nil, txn, err
 	}
 	if listed := rec.GetClusters(); len(listed) > 0 && !slices.Contains(listed, AnyCluster) {
-		var cluster wire.ClusterRecord
-		if _, err := r.meta.Get(ctx, wire.ClusterKey, &cluster); err != nil {
-			return nil, txn, err
-		}
-		if !slices.Contains(listed, cluster.GetName()) {
+		if cluster := r.Cluster(); !slices.Contains(listed, cluster.GetName()) {
 			return nil, txn, fault.New(fault.Refused, "tenant %s may not use cluster %s, so it gets no new namespace or topic here: "+
 				"a superuser can add the cluster with `varve tenant update %[1]s --clusters`", tenant, cluster.GetName())
 		}

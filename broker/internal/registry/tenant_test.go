@@ -252,6 +252,7 @@ func TestRecordsAreBounded(t *testing.T) {
 func TestTenantKeepsToItsClusters(t *testing.T) {
 	p, ctx := newPeer(t, startEtcd(t)), t.Context()
 	p.put(wire.ClusterKey, &wire.ClusterRecord{Id: "c", Name: "east"})
+	require.Eventually(t, func() bool { return p.Cluster() != nil }, time.Minute, time.Millisecond)
 	p.found("a/n")
 	topic := p.create("a/n/t")
 	p.create("a/n/dead")

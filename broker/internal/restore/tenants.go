@@ -36,7 +36,7 @@ func (r *run) restoreTenant(ctx context.Context, t *wire.CatalogTenant) error {
 	if err := errors.Join(names.Check("tenant name", name), registry.CheckTenant(rec)); err != nil {
 		return errBadRecord(fmt.Errorf("tenant %.300q: %w", name, err))
 	}
-	if err := errors.Join(r.fitClusters(ctx, name, rec), r.fitStores(ctx, name, rec)); err != nil {
+	if err := errors.Join(r.fitClusters(name, rec), r.fitStores(ctx, name, rec)); err != nil {
 		return err
 	}
 	if t.GetDamaged() {
@@ -73,12 +73,8 @@ func (r *run) restoreTenant(ctx context.Context, t *wire.CatalogTenant) error {
 }
 
 // fitClusters lets a tenant use this cluster if it could use the source.
-func (r *run) fitClusters(ctx context.Context, tenant string, rec *wire.TenantRecord) error {
-	var self wire.ClusterRecord
-	if _, err := r.env.Meta.Get(ctx, wire.ClusterKey, &self); err != nil {
-		return err
-	}
-	source := r.catalog.Header.GetClusterName()
+func (r *run) fitClusters(tenant string, rec *wire.TenantRecord) error {
+	self, source := r.env.Registry.Cluster(), r.catalog.Header.GetClusterName()
 	i := slices.Index(rec.GetClusters(), source)
 	if i < 0 || slices.Contains(rec.GetClusters(), self.GetName()) || slices.Contains(rec.GetClusters(), registry.AnyCluster) {
 		return nil
