@@ -9,6 +9,7 @@ import (
 
 	"github.com/varve/varve/auth"
 	"github.com/varve/varve/internal/access"
+	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/ledger"
@@ -46,6 +47,11 @@ func New(kind Kind, format string, args ...any) error {
 
 // Wrap gives an error a kind and keeps its words.
 func Wrap(kind Kind, err error) error { return kindError{error: err, kind: kind} }
+
+// Damaged returns the error for a stored entry that cannot be decoded.
+func Damaged(at entry.Position, err error) error {
+	return New(DataLoss, "entry %d of ledger %d: %w", at.Entry, at.Ledger, err)
+}
 
 // KindOf returns the outermost kind of an error.
 func KindOf(err error) Kind {

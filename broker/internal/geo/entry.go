@@ -1,7 +1,6 @@
 package geo
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/varve/varve/broker/internal/fault"
@@ -14,7 +13,7 @@ import (
 func metaOf(e entry.Entry) (*wire.EntryMeta, error) {
 	meta, err := stored.Meta(e)
 	if err != nil {
-		return nil, fault.Wrap(fault.DataLoss, fmt.Errorf("entry %d of ledger %d: %w", e.ID(), e.Ledger(), err))
+		return nil, fault.Damaged(e.Position(), err)
 	}
 	return meta, nil
 }

@@ -46,7 +46,7 @@ func (s *adminService) entry(ctx context.Context, t target, req *varvev1.GetEntr
 		Id: &varvev1.MessageId{Partition: req.GetPartition(), Ledger: e.Ledger(), Entry: e.ID()}, Time: timestamppb.New(time.Unix(0, e.Time())),
 	}
 	if resp.Envelope, resp.Payload, err = stored.Sent(e); err != nil {
-		return nil, fault.New(fault.DataLoss, "cannot read entry %d of ledger %d: %w", e.ID(), e.Ledger(), err)
+		return nil, fault.Damaged(e.Position(), err)
 	}
 	return resp, nil
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/entry"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -40,7 +41,7 @@ func (c *cutter) cut(topicUID string, deliveries []*varvev1.Delivery, use func()
 		}
 		grown, err := c.appendDelivered(*pooled, topicUID, d)
 		if err != nil {
-			return fault.New(fault.DataLoss, "entry %d of ledger %d: %w", d.GetEntry(), d.GetLedger(), err)
+			return fault.Damaged(entry.Position{Ledger: d.GetLedger(), Entry: d.GetEntry()}, err)
 		}
 		d.Batch, *pooled = &varvev1.Batch{MessageCount: uint32(len(d.GetIndexes())), Payload: grown[len(*pooled):], Origin: d.GetBatch().GetOrigin()}, grown
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/entry"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -77,7 +78,7 @@ func (s *logService) unpack(ctx context.Context, partition int32, batches []*var
 			return nil
 		})
 		if errors.Is(err, batch.ErrMalformed) {
-			return fault.New(fault.DataLoss, "entry %d of ledger %d: %w", b.GetEntry(), b.GetLedger(), err)
+			return fault.Damaged(entry.Position{Ledger: b.GetLedger(), Entry: b.GetEntry()}, err)
 		} else if err != nil {
 			return err
 		}

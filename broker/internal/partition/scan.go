@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/varve/varve/broker/internal/fault"
-	"github.com/varve/varve/broker/internal/subscription"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/stored"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -240,9 +240,9 @@ func (s *Scan) selectBatches(entries []entry.Entry) ([]*varvev1.StoredBatch, err
 		if first >= end || e.Time() < s.notBefore {
 			continue
 		}
-		b, err := subscription.BatchOf(e)
+		b, err := stored.Batch(e)
 		if err != nil {
-			return nil, err
+			return nil, fault.Damaged(e.Position(), err)
 		}
 		batches = append(batches, &varvev1.StoredBatch{
 			Ledger: e.Ledger(), Entry: e.ID(), TimeUnixNano: e.Time(), FirstIndex: uint32(first), EndIndex: uint32(end), Batch: b,

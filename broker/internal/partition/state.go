@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
@@ -137,7 +138,7 @@ func (l *Log) replayMarks(ctx context.Context) error {
 		for _, e := range entries {
 			var meta wire.EntryMeta
 			if err := meta.UnmarshalVT(e.Meta()); err != nil {
-				return fmt.Errorf("entry %d of ledger %d: %w", e.ID(), e.Ledger(), err)
+				return fault.Damaged(e.Position(), err)
 			}
 			l.origins.restore(meta.GetOrigin())
 			l.marks.record(markName(&meta), Receipt{Sequence: meta.GetSequence(), Position: e.Position()}, e.Time())

@@ -80,7 +80,7 @@ func (k *consumer) deliver(c *conn, id uint64, mail subscription.Mail) (err erro
 		for _, d := range mail.Deliveries {
 			envelope, payload, damage := stored.Sent(d.Data)
 			if damage != nil {
-				err = fault.New(fault.DataLoss, "entry %d of ledger %d: %w", d.Data.ID(), d.Data.Ledger(), damage)
+				err = fault.Damaged(d.Data.Position(), damage)
 				return
 			}
 			command.Message, command.Unacked, command.Redeliveries = k.idOf(d.Data.Position()), maskOf(d), nil

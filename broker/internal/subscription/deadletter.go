@@ -62,7 +62,7 @@ func (sub *Subscription) copyOut(doomed dispatch.Doomed, deliveries []int, from,
 	if e == nil { // without an error, it has expired meanwhile
 		return err
 	}
-	b, err := BatchOf(e)
+	b, err := batchOf(e)
 	if err != nil {
 		return err
 	}

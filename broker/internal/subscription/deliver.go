@@ -83,7 +83,7 @@ func (c *Consumer) NextMail(use func(Mail) error) error {
 func describe(deliveries []dispatch.Delivery) ([]*varvev1.Delivery, error) {
 	described := make([]*varvev1.Delivery, len(deliveries))
 	for i, d := range deliveries {
-		b, err := BatchOf(d.Data)
+		b, err := batchOf(d.Data)
 		if err != nil {
 			return nil, err
 		}
@@ -97,17 +97,13 @@ func describe(deliveries []dispatch.Delivery) ([]*varvev1.Delivery, error) {
 	return described, nil
 }
 
-// BatchOf returns an entry's batch, which shares its memory.
-func BatchOf(e entry.Entry) (*varvev1.Batch, error) {
+// batchOf returns an entry's batch, which shares its memory.
+func batchOf(e entry.Entry) (*varvev1.Batch, error) {
 	b, err := stored.Batch(e)
 	if err != nil {
-		return nil, damaged(e, err)
+		return nil, fault.Damaged(e.Position(), err)
 	}
 	return b, nil
-}
-
-func damaged(e entry.Entry, err error) error {
-	return fault.Wrap(fault.DataLoss, fmt.Errorf("entry %d of ledger %d: %w", e.ID(), e.Ledger(), err))
 }
 
 // await returns once the consumer may have something to collect.
@@ -186,19 +182,19 @@ func (c *Consumer) offer(offset int64, entries []entry.Entry) (served int, err e
 func (c *Consumer) dispatchable(e entry.Entry) (dispatch.Entry, error) {
 	meta, err := stored.Meta(e)
 	if err != nil {
-		return dispatch.Entry{}, damaged(e, err)
+		return dispatch.Entry{}, fault.Damaged(e.Position(), err)
 	}
 	described := dispatch.Entry{Ref: dispatch.RefOf(e), Hashes: meta.GetKeyHashes(), ChunkOf: meta.GetChunkOf(), Data: e}
 	if at := meta.GetDeliverAt(); at != 0 {
 		described.DeliverAt = time.UnixMilli(at)
 	}
 	if e.Messages() > batch.MaxHashed && c.seat.Type == dispatch.KeyShared && len(described.Hashes) == 0 {
-		b, err := BatchOf(e)
+		b, err := batchOf(e)
 		if err != nil {
 			return dispatch.Entry{}, err
 		}
 		if described.Hashes, err = batch.HashKeys(c.ctx, b); err != nil {
-			return dispatch.Entry{}, cmp.Or(c.ctx.Err(), damaged(e, err))
+			return dispatch.Entry{}, cmp.Or(c.ctx.Err(), fault.Damaged(e.Position(), err))
 		}
 	}
 	// A Pulsar producer's batch travels under its first key, since its consumers may be unable to acknowledge a part.
@@ -235,7 +231,7 @@ func formatID(id *varvev1.MessageId) string {
 
 // unpack hands use the messages of an entry that have the given rising indexes, each with its place among them.
 func (s *Set) unpack(ctx context.Context, e entry.Entry, indexes []uint32, share *budget.Share, use func(place int, m batch.Message) error) error {
-	b, err := BatchOf(e)
+	b, err := batchOf(e)
 	if err != nil || len(indexes) == 0 {
 		return err
 	}
@@ -248,7 +244,7 @@ func (s *Set) unpack(ctx context.Context, e entry.Entry, indexes []uint32, share
 		return use(place-1, m)
 	})
 	if errors.Is(err, batch.ErrMalformed) {
-		return damaged(e, err)
+		return fault.Damaged(e.Position(), err)
 	}
 	return err
 }
