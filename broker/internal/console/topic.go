@@ -3,8 +3,6 @@ package console
 import (
 	"cmp"
 	"context"
-	"errors"
-	"io"
 	"maps"
 	"net/http"
 	"slices"
@@ -14,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/varve/varve/internal/enum"
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -134,13 +133,12 @@ func (c *Console) latestLedgers(ctx context.Context, topic string, partition int
 	ctx, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
 	stream, err := c.admin.ListLedgers(ctx, &varvev1.ListLedgersRequest{Topic: topic, Partition: &partition, Latest: drawnLedgers})
-	for err == nil {
-		var resp *varvev1.ListLedgersResponse
-		resp, err = stream.Recv()
-		ledgers = append(ledgers, resp.GetLedgers()...)
+	if err != nil {
+		return nil, err
 	}
-	if errors.Is(err, io.EOF) {
-		return ledgers, nil
-	}
-	return nil, err
+	err = rpc.Relay(stream, func(page *varvev1.ListLedgersResponse) error {
+		ledgers = append(ledgers, page.GetLedgers()...)
+		return nil
+	})
+	return ledgers, err
 }

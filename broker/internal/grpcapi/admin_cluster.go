@@ -8,6 +8,7 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -139,7 +140,7 @@ func (s *adminService) recoverPartition(ctx context.Context, t target, send func
 		if err != nil {
 			return err
 		}
-		return relay(stream, send)
+		return rpc.Relay(stream, send)
 	}
 	losses, err := s.router.table.Salvage(ctx, t.topic, t.partition)
 	if refused(err) {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -149,7 +150,7 @@ func (s *adminService) verify(ctx context.Context, t target, repair bool, add fu
 		if err != nil {
 			return err
 		}
-		return relay(stream, func(done *varvev1.VerifyOffloadResponse) error {
+		return rpc.Relay(stream, func(done *varvev1.VerifyOffloadResponse) error {
 			add(done)
 			return nil
 		})

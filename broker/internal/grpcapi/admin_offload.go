@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -70,7 +71,7 @@ func (s *adminService) runOffload(ctx context.Context, t target, wait bool, befo
 		if err != nil {
 			return err
 		}
-		return relay(stream, func(p *varvev1.RunOffloadResponse) error {
+		return rpc.Relay(stream, func(p *varvev1.RunOffloadResponse) error {
 			tally.set(t.partition, p)
 			return nil
 		})

@@ -3,7 +3,6 @@ package grpcapi
 import (
 	"context"
 	"sync"
-	"time"
 
 	"github.com/varve/varve/broker/internal/attach"
 	"github.com/varve/varve/broker/internal/restore"
@@ -17,16 +16,9 @@ func (s *adminService) RestoreCluster(req *varvev1.RestoreClusterRequest, stream
 		defer mu.Unlock()
 		return stream.Send(resp)
 	}
-	done := make(chan error, 1)
-	go func() { done <- restore.Run(stream.Context(), s.env, req, send) }()
-	for {
-		select {
-		case err := <-done:
-			return err
-		case <-time.After(time.Second):
-			_ = send(&varvev1.RestoreClusterResponse{}) // if the caller is gone, the context ends the work
-		}
-	}
+	return reporting(stream.Context(),
+		func(ctx context.Context) error { return restore.Run(ctx, s.env, req, send) },
+		func() error { return send(&varvev1.RestoreClusterResponse{}) })
 }
 
 func (s *adminService) AttachTopic(ctx context.Context, req *varvev1.AttachTopicRequest) (*varvev1.AttachTopicResponse, error) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/permit"
 	"github.com/varve/varve/broker/internal/registry"
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -126,7 +127,7 @@ func (s *adminService) listLedgers(ctx context.Context, t target, latest uint32,
 		if err != nil {
 			return err
 		}
-		return relay(stream, send)
+		return rpc.Relay(stream, send)
 	}
 	log, err := s.router.log(ctx, t)
 	if err != nil {

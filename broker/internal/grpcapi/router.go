@@ -3,7 +3,6 @@ package grpcapi
 import (
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"time"
 
@@ -149,20 +148,4 @@ func each(ctx context.Context, targets []target, do func(ctx context.Context, i 
 		group.Go(func() error { return t.follow(ctx, func(t target) error { return do(ctx, i, t) }) })
 	}
 	return group.Wait()
-}
-
-// relay hands each response of a peer's stream to use.
-func relay[T any](stream grpc.ServerStreamingClient[T], use func(*T) error) error {
-	for {
-		resp, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err == nil {
-			err = use(resp)
-		}
-		if err != nil {
-			return err
-		}
-	}
 }

@@ -175,19 +175,6 @@ func write(w http.ResponseWriter, code int, contentType string, body []byte) {
 	_, _ = w.Write(body)
 }
 
-// drain hands each response of a stream to use.
-func drain[T any](stream grpc.ServerStreamingClient[T], use func(*T)) error {
-	for {
-		resp, err := stream.Recv()
-		if errors.Is(err, io.EOF) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-		use(resp)
-	}
-}
-
 // orEmpty keeps a list from being null in JSON.
 func orEmpty[T any](list []T) []T {
 	if list == nil {

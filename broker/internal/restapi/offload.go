@@ -3,6 +3,7 @@ package restapi
 import (
 	"cmp"
 
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -81,7 +82,7 @@ func runOffload(c *call) error {
 	if err != nil {
 		return err
 	}
-	return drain(stream, func(*varvev1.RunOffloadResponse) {})
+	return rpc.Relay(stream, func(*varvev1.RunOffloadResponse) error { return nil })
 }
 
 type offloadStatus struct {

@@ -3,6 +3,7 @@ package restapi
 import (
 	"slices"
 
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -33,7 +34,7 @@ func (c *call) authPolicies() (*authPolicies, error) {
 		return nil, err
 	}
 	all := &authPolicies{Namespace: permissions{}, Topics: map[string]permissions{}}
-	err = drain(stream, func(page *varvev1.ListGrantsResponse) {
+	err = rpc.Relay(stream, func(page *varvev1.ListGrantsResponse) error {
 		for _, g := range page.GetGrants() {
 			// A topic has what its namespace gives too.
 			if scope.GetTopic() != "" || g.GetScope().GetTopic() == "" {
@@ -46,6 +47,7 @@ func (c *call) authPolicies() (*authPolicies, error) {
 			}
 			all.Topics[name].add(g)
 		}
+		return nil
 	})
 	if err != nil {
 		return nil, err

@@ -3,6 +3,7 @@ package restapi
 import (
 	"fmt"
 
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
 
@@ -58,12 +59,13 @@ func (c *call) internalStats(t topic) (map[string]*internalStats, error) {
 	if err != nil {
 		return nil, err
 	}
-	return all, drain(stream, func(page *varvev1.ListLedgersResponse) {
+	return all, rpc.Relay(stream, func(page *varvev1.ListLedgersResponse) error {
 		for _, l := range page.GetLedgers() {
 			if s := all[t.nameOf(l.GetPartition())]; s != nil { // unless the topic has just grown
 				s.add(l)
 			}
 		}
+		return nil
 	})
 }
 
