@@ -80,7 +80,7 @@ func (c *Console) topic(ctx context.Context, r *http.Request) (topicPage, error)
 	calls.SetLimit(parallelCalls)
 	for i := range t.Partitions {
 		calls.Go(func() error {
-			t.Partitions[i] = c.partition(ctx, name, first+int32(i))
+			t.Partitions[i] = c.partition(ctx, name, first+int32(i), stats.GetPartitions())
 			return nil
 		})
 	}
@@ -115,15 +115,20 @@ func subscriptionsOf(partitions []*varvev1.PartitionStats) []*subscriptionRow {
 	})
 }
 
-func (c *Console) partition(ctx context.Context, topic string, number int32) partitionView {
+// partition asks for the partition's stats only if those of the whole topic could not be had.
+func (c *Console) partition(ctx context.Context, topic string, number int32, all []*varvev1.PartitionStats) partitionView {
 	view := partitionView{Number: number}
-	stats, err := c.stats(ctx, topic, &number)
+	if int(number) < len(all) {
+		view.Stats = all[number]
+	} else if own, err := c.stats(ctx, topic, &number); err == nil {
+		view.Stats = own.GetPartitions()[0]
+	} else {
+		view.Problem = problem(err)
+		return view
+	}
+	ledgers, err := c.latestLedgers(ctx, topic, number)
 	if err == nil {
-		var ledgers []*varvev1.Ledger
-		view.Stats = stats.GetPartitions()[0]
-		if ledgers, err = c.latestLedgers(ctx, topic, number); err == nil {
-			view.Picture = draw(view.Stats, ledgers)
-		}
+		view.Picture = draw(view.Stats, ledgers)
 	}
 	view.Problem = cmp.Or(problem(err), view.Stats.GetOffloadError())
 	return view
