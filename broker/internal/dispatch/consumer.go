@@ -63,9 +63,6 @@ type Delivery struct {
 // Credit returns how many more messages the consumer has asked for.
 func (c *Consumer) Credit() int64 { return c.credit }
 
-// Unacked returns how many unacknowledged messages are on record for the consumer.
-func (c *Consumer) Unacked() int { return c.unacked }
-
 // Grant adds to a consumer's credit.
 func (d *Dispatcher) Grant(c *Consumer, n uint32) {
 	if c.window == 0 && c.Peers > 0 && d.expected > 0 {

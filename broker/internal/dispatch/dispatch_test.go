@@ -235,7 +235,7 @@ func TestStandbyCannotClaimFromABusyConsumer(t *testing.T) {
 	require.Equal(t, []int64{0}, r.got(active))
 	standby := r.join(Failover, "c", 0)
 	r.Claim(standby, &r.log[0], []uint32{1}, r.now)
-	require.Zero(t, standby.Unacked())
+	require.Zero(t, r.Unacked(standby))
 
 	// A handover that is due while a consumer is expected waits for that, without spinning.
 	next := r.join(Failover, "a", 10)

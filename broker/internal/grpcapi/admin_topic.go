@@ -62,17 +62,13 @@ func (s *adminService) GetTopicStats(ctx context.Context, req *varvev1.GetTopicS
 	}
 	parts := make([][]*varvev1.PartitionStats, len(targets))
 	err = each(ctx, targets, func(ctx context.Context, i int, t target) (err error) {
-		parts[i], err = s.locatedStats(ctx, t, req.GetLocateBacklogs())
+		parts[i], err = s.partitionStats(ctx, t, req.GetLocateBacklogs())
 		return err
 	})
 	return &varvev1.GetTopicStatsResponse{Topic: describeTopic(targets[0].topic), Partitions: slices.Concat(parts...)}, err
 }
 
-func (s *adminService) partitionStats(ctx context.Context, t target) ([]*varvev1.PartitionStats, error) {
-	return s.locatedStats(ctx, t, false)
-}
-
-func (s *adminService) locatedStats(ctx context.Context, t target, locateBacklogs bool) ([]*varvev1.PartitionStats, error) {
+func (s *adminService) partitionStats(ctx context.Context, t target, locateBacklogs bool) ([]*varvev1.PartitionStats, error) {
 	if t.peer != nil {
 		req := &varvev1.GetTopicStatsRequest{LocateBacklogs: locateBacklogs}
 		req.Topic, req.Partition = t.request()

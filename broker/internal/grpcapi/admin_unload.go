@@ -37,7 +37,7 @@ func (s *adminService) awaitServed(ctx context.Context, t target) error {
 	return chase(ctx, func() (bool, error) {
 		t, err := t.located()
 		if err == nil {
-			_, err = s.partitionStats(ctx, t)
+			_, err = s.partitionStats(ctx, t, false)
 		}
 		return refused(err), err
 	})

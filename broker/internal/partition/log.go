@@ -155,15 +155,9 @@ func (l *Log) Close(ctx context.Context, why error) {
 // store: the next claim of the partition voids whatever that would still write to etcd.
 func (l *Log) Abandon(why error) { _ = l.end(why) }
 
-// Current returns nil if nobody else can have written the partition lately: the lease has been
+// current returns nil if nobody else can have written the partition lately: the lease has been
 // renewed, or the bookies have taken an entry of either ledger, within the lease's length. Writes need no
-// such check, but a broker that is cut off from etcd must not pass its tail off as the log's end.
-func (l *Log) Current() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.current()
-}
-
+// such check, but a broker that is cut off from etcd must not pass its tail off as the log's end. It needs mu.
 func (l *Log) current() error {
 	if l.Err() == nil && !l.env.LeaseHeld() && time.Since(l.writtenAt) >= l.env.Lease {
 		return fault.Wrap(fault.Unavailable, l.describe(errors.New("its broker cannot reach etcd, and so cannot tell whether it still owns it")))
