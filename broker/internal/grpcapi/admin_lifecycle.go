@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/reaper"
 	"github.com/varve/varve/broker/internal/registry"
@@ -48,7 +50,7 @@ func (s *adminService) TerminateTopic(ctx context.Context, req *varvev1.Terminat
 	parts := make([][]*varvev1.MessageId, len(targets))
 	err = each(ctx, targets, func(ctx context.Context, i int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.TerminateTopicRequest{}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			resp, err := t.admin().TerminateTopic(ctx, req)
 			parts[i] = resp.GetLast()

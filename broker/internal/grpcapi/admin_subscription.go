@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/broker/internal/subscription"
@@ -84,7 +86,7 @@ func (s *adminService) SeekSubscription(ctx context.Context, req *varvev1.SeekSu
 	}
 	return &varvev1.SeekSubscriptionResponse{}, each(ctx, targets, func(ctx context.Context, _ int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.SeekSubscriptionRequest{Subscription: req.GetSubscription(), To: req.GetTo()}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			_, err := t.admin().SeekSubscription(ctx, req)
 			return err
@@ -120,7 +122,7 @@ func (s *adminService) skip(ctx context.Context, topic registry.Topic, req *varv
 	var total atomic.Int64
 	err = each(ctx, targets, func(ctx context.Context, _ int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.SkipMessagesRequest{Subscription: req.GetSubscription(), Count: req.GetCount(), Token: req.GetToken(), Before: req.GetBefore()}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			resp, err := t.admin().SkipMessages(ctx, req)
 			total.Add(resp.GetSkipped())
@@ -150,7 +152,7 @@ func (s *adminService) ExplainTopic(ctx context.Context, req *varvev1.ExplainTop
 	parts := make([][]*varvev1.Reason, len(targets))
 	err = each(ctx, targets, func(ctx context.Context, i int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.ExplainTopicRequest{}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			resp, err := t.admin().ExplainTopic(ctx, req)
 			parts[i] = resp.GetReasons()

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/varve/varve/broker/internal/permit"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/rpc"
@@ -94,7 +96,7 @@ func (s *adminService) RollTopic(ctx context.Context, req *varvev1.RollTopicRequ
 	}
 	return &varvev1.RollTopicResponse{}, each(ctx, targets, func(ctx context.Context, _ int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.RollTopicRequest{}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			_, err := t.admin().RollTopic(ctx, req)
 			return err

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/broker/internal/fault"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
@@ -16,7 +17,7 @@ func (s *adminService) UnloadTopic(ctx context.Context, req *varvev1.UnloadTopic
 	}
 	return &varvev1.UnloadTopicResponse{}, each(ctx, targets, func(ctx context.Context, _ int, t target) error {
 		if t.peer != nil {
-			req := &varvev1.UnloadTopicRequest{}
+			req := proto.CloneOf(req)
 			req.Topic, req.Partition = t.request()
 			_, err := t.admin().UnloadTopic(ctx, req)
 			return err
