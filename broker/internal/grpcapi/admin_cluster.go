@@ -7,16 +7,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
-)
-
-const (
-	// stuckExamples is how many ledgers that cannot be moved a drain names.
-	stuckExamples = 100
-	// stuckReports is how many reports in a row must find nothing movable before a drain says so: an offload may be about to free a ledger.
-	stuckReports = 6
 )
 
 func (s *adminService) GetClusterStatus(ctx context.Context, _ *varvev1.GetClusterStatusRequest) (*varvev1.GetClusterStatusResponse, error) {
@@ -74,32 +66,20 @@ func (s *adminService) DrainBookie(req *varvev1.DrainBookieRequest, stream varve
 	if err != nil || req.GetCancel() {
 		return err
 	}
-	for fruitless := 0; ; {
-		left, stuck, examples, err := ledgers.Remaining(ctx, req.GetId(), stuckExamples)
-		resp := &varvev1.DrainBookieResponse{LedgersLeft: int64(left)}
-		if err == nil && left == 0 {
-			resp.Forgotten, err = ledgers.Forget(ctx, req.GetId())
+	left, err := ledgers.AwaitDrained(ctx, req.GetId(), progressEvery, func(p ledger.DrainProgress) (err error) {
+		resp := &varvev1.DrainBookieResponse{LedgersLeft: int64(p.Left), Forgotten: p.Forgotten}
+		if len(p.Stuck) > 0 {
+			if resp.Stuck, err = s.describeStuck(ctx, p.Stuck); err != nil {
+				return err
+			}
 		}
-		if fruitless++; stuck < left {
-			fruitless = 0
-		}
-		if err == nil && fruitless == stuckReports {
-			resp.Stuck, err = s.describeStuck(ctx, examples)
-		}
-		if err == nil {
-			err = stream.Send(resp)
-		}
-		if err != nil || left == 0 {
-			return err
-		}
-		if fruitless == stuckReports {
-			return fault.New(fault.Refused, "%d of the ledgers on bookie %s cannot be moved: add a bookie, or offload their topics. "+
-				"The drain goes on meanwhile, until it is called off", left, req.GetId())
-		}
-		if nap.For(ctx, progressEvery) != nil {
-			return ctx.Err()
-		}
+		return stream.Send(resp)
+	})
+	if err != nil || left == 0 {
+		return err
 	}
+	return fault.New(fault.Refused, "%d of the ledgers on bookie %s cannot be moved: add a bookie, or offload their topics. "+
+		"The drain goes on meanwhile, until it is called off", left, req.GetId())
 }
 
 func (s *adminService) describeStuck(ctx context.Context, stuck []ledger.Stuck) ([]*varvev1.StuckLedger, error) {

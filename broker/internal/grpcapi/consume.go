@@ -31,7 +31,7 @@ func (s *consumeService) attach(ctx context.Context, open *varvev1.ConsumeReques
 		return nil, err
 	}
 	router, first := s.logs.router, len(open.GetResume()) == 0
-	topic, err := router.topic(ctx, open.GetTopic(), open.GetTopicUid(), first)
+	topic, err := router.table.PinnedTopic(ctx, open.GetTopic(), open.GetTopicUid(), first)
 	if err != nil {
 		return nil, err
 	}

@@ -44,7 +44,7 @@ func (s *logService) Lookup(ctx context.Context, req *varvev1.LookupRequest) (*v
 }
 
 func (s *logService) log(ctx context.Context, name, uid string, p int32, create bool) (*partition.Log, error) {
-	topic, err := s.router.topic(ctx, name, uid, create)
+	topic, err := s.router.table.PinnedTopic(ctx, name, uid, create)
 	if err != nil {
 		return nil, err
 	}

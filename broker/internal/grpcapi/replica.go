@@ -3,7 +3,6 @@ package grpcapi
 import (
 	"context"
 
-	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/pace"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
@@ -42,7 +41,7 @@ func (s replicaService) Replicate(stream wire.ReplicaService_ReplicateServer) er
 		return err
 	}
 	open := first.GetOpen()
-	topic, err := s.topicFor(ctx, open)
+	topic, err := s.router.table.ReplicaTopic(ctx, open)
 	if err != nil {
 		return err
 	}
@@ -73,25 +72,6 @@ func (s replicaService) Replicate(stream wire.ReplicaService_ReplicateServer) er
 	return err
 }
 
-func (s replicaService) topicFor(ctx context.Context, open *wire.ReplicateRequest_Open) (registry.Topic, error) {
-	name, err := registry.ParseTopic(open.GetTopic())
-	if err != nil {
-		return registry.Topic{}, err
-	}
-	if err := s.env.Registry.StandsFor(ctx, open.GetToClusterId()); err != nil {
-		return registry.Topic{}, err
-	}
-	topic, err := s.router.topic(ctx, open.GetTopic(), open.GetToTopicUid(), false)
-	switch missing := fault.KindOf(err) == fault.NotFound; {
-	case missing && open.GetMet() == s.env.ClusterID:
-		return topic, fault.New(fault.NotFound, "topic %s has been deleted in cluster %s, and comes back with the next message: "+
-			"to be rid of it, delete it in each cluster that replicates it", name, s.env.Registry.Cluster().GetName())
-	case missing && open.GetToTopicUid() == "", err == nil && topic.Partitions < int(open.GetPartitions()):
-		return s.env.Registry.MatchTopic(ctx, name, int(open.GetPartitions()), open.GetPartitioned())
-	}
-	return topic, err
-}
-
 func receiveEntries(stream wire.ReplicaService_ReplicateServer, inlet *partition.Inlet) error {
 	var req wire.ReplicateRequest
 	frame := rpc.Borrowed{Message: &req}
@@ -110,7 +90,7 @@ func (s replicaService) ShareProgress(ctx context.Context, req *wire.ShareProgre
 	// This call follows acknowledgements, so it does not ask etcd while it need not.
 	topic, _ := s.env.Registry.Known(name)
 	if uid := req.GetToTopicUid(); uid == "" || uid != topic.UID || int(req.GetPartition()) >= topic.Partitions {
-		if topic, err = s.router.topic(ctx, req.GetTopic(), uid, false); err != nil {
+		if topic, err = s.router.table.PinnedTopic(ctx, req.GetTopic(), uid, false); err != nil {
 			return nil, err
 		}
 	}

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/status"
 
-	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/owner"
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
@@ -44,15 +43,6 @@ type target struct {
 
 // request returns the topic and partition for passing the call on.
 func (t target) request() (string, *int32) { return t.topic.Name.String(), new(int32(t.partition)) }
-
-// topic returns the topic of a call that may name its uid, and must then not create it.
-func (r *router) topic(ctx context.Context, name, uid string, create bool) (registry.Topic, error) {
-	topic, err := r.table.Topic(ctx, name, create && uid == "")
-	if err == nil && uid != "" && uid != topic.UID {
-		return registry.Topic{}, fault.New(fault.NotFound, "topic %s was deleted, and another has its name: start again to use the new one", topic.Name)
-	}
-	return topic, err
-}
 
 // targets returns all of a topic's partitions, or the only one named.
 func (r *router) targets(ctx context.Context, topic registry.Topic, only *int32) ([]target, error) {

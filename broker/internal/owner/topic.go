@@ -7,6 +7,7 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/names"
+	"github.com/varve/varve/internal/wire"
 )
 
 // Topic returns the topic that a request names, as it is now. With create, a missing one is created if the policy allows that.
@@ -25,6 +26,35 @@ func (t *Table) Topic(ctx context.Context, requested string, create bool) (regis
 		return t.env.Registry.AutoCreate(ctx, name)
 	}
 	return read.topic, read.err
+}
+
+// PinnedTopic is Topic for a request that may name its uid, and must then not create it.
+func (t *Table) PinnedTopic(ctx context.Context, name, uid string, create bool) (registry.Topic, error) {
+	topic, err := t.Topic(ctx, name, create && uid == "")
+	if err == nil && uid != "" && uid != topic.UID {
+		return registry.Topic{}, fault.New(fault.NotFound, "topic %s was deleted, and another has its name: start again to use the new one", topic.Name)
+	}
+	return topic, err
+}
+
+// ReplicaTopic returns the topic that another cluster's stream is for, which it creates or grows to match the sender's if need be.
+func (t *Table) ReplicaTopic(ctx context.Context, open *wire.ReplicateRequest_Open) (registry.Topic, error) {
+	name, err := registry.ParseTopic(open.GetTopic())
+	if err != nil {
+		return registry.Topic{}, err
+	}
+	if err := t.env.Registry.StandsFor(ctx, open.GetToClusterId()); err != nil {
+		return registry.Topic{}, err
+	}
+	topic, err := t.PinnedTopic(ctx, open.GetTopic(), open.GetToTopicUid(), false)
+	switch missing := fault.KindOf(err) == fault.NotFound; {
+	case missing && open.GetMet() == t.env.ClusterID:
+		return topic, fault.New(fault.NotFound, "topic %s has been deleted in cluster %s, and comes back with the next message: "+
+			"to be rid of it, delete it in each cluster that replicates it", name, t.env.Registry.Cluster().GetName())
+	case missing && open.GetToTopicUid() == "", err == nil && topic.Partitions < int(open.GetPartitions()):
+		return t.env.Registry.MatchTopic(ctx, name, int(open.GetPartitions()), open.GetPartitioned())
+	}
+	return topic, err
 }
 
 func (t *Table) readTopic(name names.Topic) (registry.Topic, error) {
