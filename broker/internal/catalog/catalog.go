@@ -49,7 +49,7 @@ type Config struct {
 
 // Keep keeps the catalogs current until ctx ends. It begins with one for each store, since it cannot tell what it has missed.
 func Keep(ctx context.Context, cfg Config) {
-	news := &news{changed: make(chan struct{})}
+	news := &news{}
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	watching.Go(func() {
@@ -97,22 +97,21 @@ func (w *writer) run(ctx context.Context, news *news) {
 type news struct {
 	mu      sync.Mutex
 	latest  etcd.Revision
-	changed chan struct{}
+	changed nap.Change
 }
 
 func (n *news) raise(to etcd.Revision) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.latest = max(n.latest, to)
-	close(n.changed)
-	n.changed = make(chan struct{})
+	n.changed.Announce()
 }
 
 // await reports whether a change after a revision came before ctx ended.
 func (n *news) await(ctx context.Context, after etcd.Revision) bool {
 	for {
 		n.mu.Lock()
-		latest, changed := n.latest, n.changed
+		latest, changed := n.latest, n.changed.Next()
 		n.mu.Unlock()
 		if latest > after {
 			return true

@@ -112,7 +112,7 @@ func (t *Table) handOver(ctx context.Context, s *slot, to *member) error {
 	waiting, cancel := context.WithTimeout(ctx, stepTime)
 	defer cancel()
 	for h, held := t.holders[s.key]; held && h.revision <= given; h, held = t.holders[s.key] {
-		if t.await(waiting, t.changed) != nil {
+		if t.await(waiting, t.changed.Next()) != nil {
 			if ctx.Err() == nil {
 				to.sluggishAt = time.Now()
 			}

@@ -101,7 +101,7 @@ func (t *Table) mayTake(ctx context.Context, topic registry.Topic, key slotKey) 
 		if _, held := t.holders[key]; owner != t.address && (held || t.leaving) {
 			return notOwner(topic, key.partition, owner)
 		}
-		if owner == t.address || t.await(waiting, t.changed) != nil {
+		if owner == t.address || t.await(waiting, t.changed.Next()) != nil {
 			return ctx.Err()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/owner/balance"
 	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -24,7 +25,7 @@ type view struct {
 	counts     map[etcd.LeaseID]int
 	former     map[slotKey]string // the last owner of each partition that has lost it, for a lease's length
 	orphanedAt time.Time          // when the last one did
-	changed    chan struct{}      // closed at the next change of holders or takers
+	changed    nap.Change         // of holders or takers
 }
 
 // member is a broker under one lease.
@@ -55,13 +56,8 @@ type holder struct {
 func newView() view {
 	return view{
 		members: map[string]*member{}, holders: map[slotKey]holder{}, counts: map[etcd.LeaseID]int{},
-		former: map[slotKey]string{}, changed: make(chan struct{}),
+		former: map[slotKey]string{},
 	}
-}
-
-func (v *view) announce() {
-	close(v.changed)
-	v.changed = make(chan struct{})
 }
 
 func (t *Table) follow(ctx context.Context) error {
@@ -104,7 +100,7 @@ func (t *Table) brokersChanged(changes []etcd.Change, _ etcd.Revision) {
 	})
 	if !slices.Equal(takers, t.takers) {
 		t.takers, t.regrouped = takers, time.Now()
-		t.announce()
+		t.changed.Announce()
 		t.wantSurvey()
 	}
 }
@@ -121,7 +117,7 @@ func (t *Table) join(address string, lease etcd.LeaseID) *member {
 func (t *Table) ownersChanged(changes []etcd.Change, _ etcd.Revision) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	defer t.announce()
+	defer t.changed.Announce()
 	for _, c := range changes {
 		key, ok := parseKey(c.Key)
 		if !ok {

@@ -148,6 +148,6 @@ func (l *Log) deliver(lac int64) {
 		l.env.Totals.Bytes.Add(int64(len(a.entry)))
 		l.env.Totals.Publishes.Observe(time.Since(a.sentAt).Seconds())
 		a.producer.answer(Receipt{Sequence: a.sequence, Position: at}, true)
-		l.announce()
+		l.changed.Announce()
 	}
 }

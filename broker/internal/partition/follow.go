@@ -153,6 +153,6 @@ func (l *Log) commitFollowed(txn etcd.Txn, trim trimState, spans []span) (err er
 	l.spans, l.trim, l.dropped, l.offloaded = spans, trim, len(spans), len(spans)
 	l.startOffset.Store(trim.base.after.messages)
 	l.endOffset.Store(l.last().after.messages)
-	l.announce()
+	l.changed.Announce()
 	return nil
 }

@@ -117,10 +117,7 @@ func (in *Inlet) awaitTurn(ctx context.Context, after *wire.Place) error {
 			l.mu.Unlock()
 			return nil
 		}
-		if o.moved == nil {
-			o.moved = make(chan struct{})
-		}
-		moved := o.moved
+		moved := o.moved.Next()
 		l.mu.Unlock()
 		select {
 		case <-moved:

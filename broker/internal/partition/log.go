@@ -24,6 +24,7 @@ import (
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
+	"github.com/varve/varve/internal/nap"
 )
 
 // Position is the place of an entry.
@@ -80,9 +81,9 @@ type Log struct {
 	roster      roster
 	state       cursorState
 	uncovered   uncovered
-	framedBytes int64         // the partition's total with the entries in flight; 0 before the first
-	writtenAt   time.Time     // when the last entry to be acknowledged was sent
-	changed     chan struct{} // closed at the next change; nil if nobody waits
+	framedBytes int64      // the partition's total with the entries in flight; 0 before the first
+	writtenAt   time.Time  // when the last entry to be acknowledged was sent
+	changed     nap.Change // of the spans, or the state of a job
 	// Ledgers move through the tiers in order: the first `dropped` spans are only in a
 	// store, and the first `offloaded` are in one.
 	dropped, offloaded int
@@ -205,20 +206,4 @@ func (l *Log) policy() *registry.Settings {
 		l.settings.Store(s)
 	}
 	return s
-}
-
-// nextChange returns a channel that is closed when the spans or the state of a job next change. It needs mu.
-func (l *Log) nextChange() <-chan struct{} {
-	if l.changed == nil {
-		l.changed = make(chan struct{})
-	}
-	return l.changed
-}
-
-// announce wakes those who wait for a change. It needs mu.
-func (l *Log) announce() {
-	if l.changed != nil {
-		close(l.changed)
-		l.changed = nil
-	}
 }

@@ -51,7 +51,7 @@ func (l *Log) Maintain() {
 	defer l.mu.Unlock()
 	l.floor, l.needed, l.unstarted = floor.Offset, min(floor.Offset, unsent), unstarted
 	if l.current() != nil {
-		l.announce() // to those who wait at the tail
+		l.changed.Announce() // to those who wait at the tail
 	}
 	l.maintain()
 }
@@ -105,7 +105,7 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 			j.retryAt = time.Now().Add(j.pause)
 			l.logger.Warn(complaint, "cause", err, "in", j.pause)
 		}
-		l.announce()
+		l.changed.Announce()
 		l.maintain()
 	})
 }

@@ -111,7 +111,7 @@ func (r *OffloadRun) Progress() (Progress, <-chan struct{}, error) {
 	if err != nil && l.Err() == nil {
 		return p, nil, fault.Wrap(fault.Refused, l.describe(fmt.Errorf("%w (it will be tried again)", err)))
 	}
-	return p, l.nextChange(), l.Err()
+	return p, l.changed.Next(), l.Err()
 }
 
 // catalogFailure returns why a catalog that is waited for is not written: that of the

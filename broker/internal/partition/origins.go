@@ -7,6 +7,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/geo"
+	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -19,8 +20,8 @@ const maxOrigins = 32 << 10
 // segment: wherever a restore finds the history to end, it finds the marks of just that history. They are guarded by mu.
 type origins struct {
 	durable marksByUID
-	framed  marksByUID    // with the entries in flight
-	moved   chan struct{} // closed when framed next changes; nil if nobody waits
+	framed  marksByUID // with the entries in flight
+	moved   nap.Change // of framed
 }
 
 // marksByUID holds origins that are never changed.
@@ -52,9 +53,8 @@ func (o *origins) restore(origin *wire.Origin) {
 
 // begin notes the origin, if any, of an entry that is on its way to the bookies.
 func (o *origins) begin(origin *wire.Origin) {
-	if o.framed.record(origin); origin != nil && o.moved != nil {
-		close(o.moved)
-		o.moved = nil
+	if o.framed.record(origin); origin != nil {
+		o.moved.Announce()
 	}
 }
 

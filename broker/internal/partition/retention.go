@@ -223,7 +223,7 @@ func (l *Log) commitTrim(ctx context.Context, txn etcd.Txn, last span, apply fun
 	apply(revision)
 	l.trim, l.historySettled = trimState{base: baseOf(base), revision: revision}, false
 	l.startOffset.Store(base.GetMessages())
-	l.announce()
+	l.changed.Announce()
 	return nil
 }
 

@@ -71,7 +71,7 @@ func (l *Log) rewrite(ctx context.Context, spans []span, change func(now []span)
 	l.spans = slices.Replace(l.spans, i, i+len(now), next)
 	l.dropped, l.offloaded = min(l.dropped, i), min(l.offloaded, i)
 	l.countTiers()
-	l.announce()
+	l.changed.Announce()
 	return nil
 }
 

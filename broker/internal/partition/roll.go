@@ -124,7 +124,7 @@ func (l *Log) closeLedger() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.spans[len(l.spans)-1], l.open = s, nil
-	l.announce()
+	l.changed.Announce()
 	l.maintain()
 	return nil
 }

@@ -167,7 +167,7 @@ func (p *Producer) Enter(ctx context.Context) (Standing, error) {
 		last, settled := l.marks.last(p.name)
 		var change <-chan struct{}
 		if !settled {
-			change = l.nextChange()
+			change = l.changed.Next()
 		}
 		err, inTurn, topic := cmp.Or(p.finished, l.Err()), p.claim.Access == Shared || l.roster.exclusive == p, l.latest
 		l.mu.Unlock()

@@ -42,7 +42,7 @@ type saver struct {
 	asked, saved subscription.Ticket
 	running      bool
 	hurry        chan struct{} // holds a value while somebody waits
-	advanced     chan struct{} // closed after the next try; nil if nobody waits
+	advanced     nap.Change    // after each try
 	err          error         // of the last try
 }
 
@@ -71,10 +71,7 @@ func (l *Log) awaitSaved(ctx context.Context, t subscription.Ticket) error {
 			s.mu.Unlock()
 			return fault.Wrap(fault.Unavailable, l.describe(fmt.Errorf("cannot save its cursors, and keeps trying: %w", err)))
 		}
-		if s.advanced == nil {
-			s.advanced = make(chan struct{})
-		}
-		advanced := s.advanced
+		advanced := s.advanced.Next()
 		s.mu.Unlock()
 		select {
 		case <-advanced:
@@ -137,10 +134,7 @@ func (l *Log) saveChanges(ctx context.Context) error {
 	if s.err = err; err == nil {
 		s.saved = asked
 	}
-	if s.advanced != nil {
-		close(s.advanced)
-		s.advanced = nil
-	}
+	s.advanced.Announce()
 	return err
 }
 

@@ -198,7 +198,7 @@ func (s *Scan) awaitEntry(ctx context.Context) error {
 			l.mu.Unlock()
 			return nil
 		}
-		change, settled, end, err := l.nextChange(), l.pending.Len() == 0, l.last().end(), l.current()
+		change, settled, end, err := l.changed.Next(), l.pending.Len() == 0, l.last().end(), l.current()
 		l.mu.Unlock()
 		if err != nil {
 			return err

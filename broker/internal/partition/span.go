@@ -126,7 +126,7 @@ func (l *Log) saveSpan(ctx context.Context, txn etcd.Txn, s *span) error {
 	if l.countTiers(); s.segment != nil {
 		l.committedAt = revision
 	}
-	l.announce()
+	l.changed.Announce()
 	return nil
 }
 

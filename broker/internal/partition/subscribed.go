@@ -71,7 +71,7 @@ func (l subscribed) Growth(offset int64) (<-chan struct{}, error) {
 	if offset < l.endOffset.Load() {
 		return nil, nil
 	}
-	return l.nextChange(), l.current()
+	return l.changed.Next(), l.current()
 }
 
 func (l subscribed) EntryAt(ctx context.Context, p Position) (entry.Entry, error) {

@@ -44,7 +44,7 @@ func (c *Consumer) Apply(req *varvev1.ConsumeRequest) (Ticket, error) {
 			d.Take(c.seat, req.GetTaken(), now)
 		}
 		if c.sub.settle(now); acked {
-			c.sub.set.announce()
+			c.sub.set.progress.Announce()
 		}
 	})
 	var ticket Ticket

@@ -41,7 +41,7 @@ func (sub *Subscription) bury() {
 			d.Buried()
 			sub.deadLettered, sub.buryErr = sub.deadLettered+int64(len(doomed.Indexes)), nil
 			sub.settle(time.Now())
-			s.announce()
+			s.progress.Announce()
 			s.log.Save(false)
 		default:
 			if sub.buryErr == nil {

@@ -78,7 +78,7 @@ func (sub *Subscription) Adopt(epoch int64, spans []Span, early bool) {
 		sub.dispatcher.AckRange(span.First, span.End)
 	}
 	sub.settle(time.Now())
-	s.announce()
+	s.progress.Announce()
 	sub.save(false)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -84,8 +85,8 @@ type Set struct {
 	restored   map[uint64]*cursor.Cursor // until the first Sync
 	byName     map[string]*Subscription
 	transients map[string]*Subscription
-	sealed     bool          // the log will not grow
-	progress   chan struct{} // closed when a floor may have risen; nil if nobody waits
+	sealed     bool       // the log will not grow
+	progress   nap.Change // when a floor may have risen
 }
 
 // NewSet returns a set that lasts as long as ctx. Restore its cursors, and then Sync it.
@@ -150,7 +151,7 @@ func (s *Set) Sync(topic registry.Topic) {
 		s.byName[name].configure(record, s.restored[record.GetId()])
 	}
 	s.restored = nil
-	s.announce()
+	s.progress.Announce()
 }
 
 func errDeleted(name string, topic registry.Topic) error {
@@ -224,17 +225,7 @@ func (s *Set) floor(withUnstarted bool) Floor {
 func (s *Set) Progress() <-chan struct{} {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.progress == nil {
-		s.progress = make(chan struct{})
-	}
-	return s.progress
-}
-
-func (s *Set) announce() {
-	if s.progress != nil {
-		close(s.progress)
-		s.progress = nil
-	}
+	return s.progress.Next()
 }
 
 // Expire acknowledges, for every subscription, the messages before an offset.
@@ -249,7 +240,7 @@ func (s *Set) Expire(offset int64) {
 			sub.settle(time.Now())
 		}
 	}
-	s.announce()
+	s.progress.Announce()
 	s.log.Save(false)
 }
 

@@ -95,7 +95,7 @@ func (sub *Subscription) start(ctx context.Context) error {
 		}
 		sub.cursor.NoteStart(offset)
 		sub.saved = s.log.Save(true)
-		s.announce()
+		s.progress.Announce()
 	}
 	saved := sub.saved
 	s.mu.Unlock()
@@ -201,7 +201,7 @@ func (sub *Subscription) change(do func()) (Ticket, error) {
 	}
 	do()
 	sub.settle(time.Now())
-	s.announce()
+	s.progress.Announce()
 	return sub.save(true), nil
 }
 

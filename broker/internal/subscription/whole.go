@@ -38,7 +38,7 @@ func (c *Consumer) AckEntries(acks []EntryAck, cumulative, urgent bool) (Ticket,
 	}
 	err := c.locked(func(*dispatch.Dispatcher) {
 		c.sub.settle(time.Now())
-		c.sub.set.announce()
+		c.sub.set.progress.Announce()
 	})
 	return c.sub.save(urgent), err
 }
