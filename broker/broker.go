@@ -148,7 +148,7 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 		Manifests: partition.NewManifests(shares.ColdCache / 8),
 		Publish:   budget.NewShare(shares.Publish), Read: budget.NewShare(shares.Read), Transfers: partition.NewTransfers(shares.Background),
 	}
-	env.Subscriptions = &subscription.Env{Read: env.Read, Limit: shares.Tracking, MaxMessageSize: env.MaxMessageSize}
+	env.Subscriptions = &subscription.Env{Read: env.Read, Limit: shares.Tracking, MaxMessageSize: env.MaxMessageSize, Go: env.Jobs.Go}
 	env.Snapshots = semaphore.NewWeighted(concurrentSnapshots)
 	env.Totals.Publishes = metric.Latency("publish_duration_seconds", "From an entry's sending to the bookies until its acknowledgement.")
 	b.env = env

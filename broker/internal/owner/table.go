@@ -148,15 +148,7 @@ func (t *Table) Close() error {
 		})
 	}
 	_ = closing.Wait()
-	jobsDone := make(chan struct{})
-	go func() {
-		defer close(jobsDone)
-		t.env.Jobs.Wait()
-	}()
-	select {
-	case <-jobsDone:
-	case <-ctx.Done():
-	}
+	t.env.Jobs.Wait(ctx)
 	return t.presence.Close(context.Background())
 }
 

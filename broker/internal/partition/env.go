@@ -3,7 +3,6 @@ package partition
 import (
 	"context"
 	"log/slog"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -54,7 +53,7 @@ type Env struct {
 	// LeaseHeld reports whether the broker's lease cannot have run out.
 	LeaseHeld func() bool
 	// Jobs is the background work of all logs, those that have ended too.
-	Jobs sync.WaitGroup
+	Jobs Jobs
 
 	saving atomic.Int64 // the logs with changes of cursors to save
 

@@ -78,7 +78,7 @@ func (l *Log) members(ctx context.Context, s span) ([]span, error) {
 	if members := cache.get(key); members != nil {
 		return members, nil
 	}
-	shared := cache.reads.DoChan(fmt.Sprintf("%p %s", l, key), func() (any, error) {
+	shared := l.shareRead(&cache.reads, fmt.Sprintf("%p %s", l, key), func() (any, error) {
 		if err := cache.room.Acquire(l.ctx, 1); err != nil {
 			return nil, l.Err()
 		}

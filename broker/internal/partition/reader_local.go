@@ -39,7 +39,7 @@ func (r *reader) fetchLocal(ctx context.Context, s span, first int64, maxBytes i
 // fetchShared reads from bookies into the lane, once for all who ask meanwhile. The consumers
 // of a key-shared subscription come to the same place at about the same time.
 func (l *Log) fetchShared(s span, first int64, maxBytes int) <-chan singleflight.Result {
-	return l.rereads.DoChan(fmt.Sprint(s.ledger, first), func() (any, error) {
+	return l.shareRead(&l.rereads, fmt.Sprint(s.ledger, first), func() (any, error) {
 		entries, err := s.bookies.Read(l.ctx, first, s.entries-1, min(maxBytes, max(l.lane.RunSize(), leastRun)))
 		if err == nil {
 			l.lane.Keep(entries)
@@ -65,8 +65,8 @@ func (r *reader) readAhead(s span, served []entry.Entry, maxBytes int, began tim
 	}
 	r.ahead = Position{Ledger: s.ledger, Entry: next}
 	done := l.fetchShared(s, next, readBytes)
-	go func() {
+	l.env.Jobs.Go(func() {
 		<-done // the read that needs these entries meets any error again
 		share.Release(readBytes)
-	}()
+	})
 }

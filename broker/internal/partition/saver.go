@@ -55,7 +55,7 @@ func (l *Log) save(urgent bool) subscription.Ticket {
 	}
 	if !s.running {
 		s.running = true
-		go l.keepSaving()
+		l.env.Jobs.Go(l.keepSaving)
 	}
 	return s.asked
 }

@@ -36,6 +36,7 @@ type Registry struct {
 
 	mu     sync.Mutex
 	opened map[string]objstore.Store // by URL
+	closed bool
 }
 
 // Open returns the registry of a cluster, and creates the default tenant and namespace if they are missing.
@@ -106,6 +107,7 @@ func (r *Registry) Close() error {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.closed = true
 	var errs []error
 	for _, s := range r.opened {
 		errs = append(errs, s.Close())

@@ -209,6 +209,9 @@ func (r *Registry) Store(ctx context.Context, name string) (objstore.Store, erro
 func (r *Registry) open(ctx context.Context, url string) (objstore.Store, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.closed {
+		return nil, fault.New(fault.Unavailable, "the broker is stopping")
+	}
 	if s := r.opened[url]; s != nil {
 		return s, nil
 	}

@@ -66,6 +66,8 @@ type Env struct {
 	MaxMessageSize int
 	// DeadLetter stores messages in a topic, whichever broker has it.
 	DeadLetter func(context.Context, *varvev1.PublishRequest) error
+	// Go starts a goroutine that the broker waits for when it stops.
+	Go func(func())
 }
 
 func (env *Env) pressure() dispatch.Pressure {

@@ -153,7 +153,7 @@ func (sub *Subscription) settle(now time.Time) {
 	sub.announceEnd()
 	if d.HasDoomed() && !sub.burying {
 		sub.burying = true
-		go sub.bury()
+		env.Go(sub.bury)
 	}
 	next := d.Deadline()
 	if next.IsZero() || !sub.timerAt.IsZero() && !next.Before(sub.timerAt) {
