@@ -179,7 +179,7 @@ func (env *Env) AddRemote(ctx context.Context, req *varvev1.AddRemoteRequest) (*
 	if err != nil {
 		return nil, err
 	}
-	defer l.close(&sync.WaitGroup{})
+	defer l.close(&env.running)
 	ids, errs := make([]string, len(l.addresses)), make([]error, len(l.addresses))
 	var calls errgroup.Group
 	for i := range l.addresses {

@@ -180,7 +180,7 @@ func (c *consumeCall) apply(req *varvev1.ConsumeRequest) error {
 	defer c.mu.Unlock()
 	if c.sequence, c.ticket = req.GetSequence(), ticket; !c.confirming {
 		c.confirming = true
-		go c.confirm(c.sequence, c.ticket)
+		c.service.logs.strays.Go(func() { c.confirm(req.GetSequence(), ticket) })
 	}
 	return nil
 }

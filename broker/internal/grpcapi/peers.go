@@ -11,6 +11,7 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/owner"
+	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/rpc"
 )
 
@@ -23,8 +24,18 @@ type peers struct {
 	table   *owner.Table
 	peering rpc.Peering
 
+	ctx     context.Context
+	stop    context.CancelFunc // called with mu held
+	keepers sync.WaitGroup
+
 	mu    sync.Mutex
 	conns map[context.Context]*grpc.ClientConn // by tenure
+}
+
+func newPeers(table *owner.Table, peering rpc.Peering) *peers {
+	p := &peers{table: table, peering: peering, conns: map[context.Context]*grpc.ClientConn{}}
+	p.ctx, p.stop = context.WithCancel(context.Background())
+	return p
 }
 
 func (p *peers) to(address string) (*grpc.ClientConn, error) {
@@ -34,6 +45,9 @@ func (p *peers) to(address string) (*grpc.ClientConn, error) {
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.ctx.Err() != nil {
+		return nil, fault.New(fault.Unavailable, "the broker is stopping")
+	}
 	if conn := p.conns[tenure]; conn != nil {
 		return conn, nil
 	}
@@ -48,22 +62,28 @@ func (p *peers) to(address string) (*grpc.ClientConn, error) {
 		return nil, err
 	}
 	p.conns[tenure] = conn
-	context.AfterFunc(tenure, func() {
-		time.Sleep(peerGrace)
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		delete(p.conns, tenure)
-		_ = conn.Close() // fails only when closed twice
-	})
+	p.keepers.Go(func() { p.keep(tenure, conn) })
 	return conn, nil
+}
+
+// keep closes a connection after its broker's tenure, or with all the others.
+func (p *peers) keep(tenure context.Context, conn *grpc.ClientConn) {
+	select {
+	case <-tenure.Done():
+		_ = nap.For(p.ctx, peerGrace)
+	case <-p.ctx.Done():
+	}
+	p.mu.Lock()
+	delete(p.conns, tenure)
+	p.mu.Unlock()
+	_ = conn.Close() // fails only when closed twice
 }
 
 func (p *peers) close() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, conn := range p.conns {
-		_ = conn.Close() // fails only when closed twice
-	}
+	p.stop()
+	p.mu.Unlock()
+	p.keepers.Wait()
 }
 
 // blameOwner rewords the error of a call that was cancelled, but not by its caller: it had been forwarded over a connection that was closed.

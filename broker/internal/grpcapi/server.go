@@ -50,8 +50,7 @@ type Server struct {
 // New returns a server of a broker's partitions, whose every call but those of health goes through a desk.
 func New(env *partition.Env, table *owner.Table, peering rpc.Peering, desk permit.Desk, audit *permit.Audit) *Server {
 	guard := &guard{desk: desk, peering: peering, audit: audit}
-	peers := &peers{table: table, peering: peering, conns: map[context.Context]*grpc.ClientConn{}}
-	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: peers}, open: desk.Gate.Open()}
+	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: newPeers(table, peering)}, open: desk.Gate.Open()}
 	writeBuffer := grpc.WriteBufferSize(int(min(max(env.Read.Size()/stalledConnections, leastWriteBuffer), rpc.WriteBuffer)))
 	s.grpc = intercepted{
 		rpc.NewServer(peering.Credentials(tlsconf.Anyone), writeBuffer), []grpc.StreamServerInterceptor{rpc.Screen, guard.intercept, s.routeStream}, &rpc.Local{},
