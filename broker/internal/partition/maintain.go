@@ -36,6 +36,14 @@ type job struct {
 // step is a piece of work.
 type step func(context.Context) error
 
+// voided reports whether a step has found that another change made it needless.
+func voided(err error) bool { return errors.Is(err, errOvertaken) || errors.Is(err, errExpired) }
+
+// endsLog reports whether an error means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
+func endsLog(err error) bool {
+	return errors.Is(err, etcd.ErrConflict) || errors.Is(err, ledger.ErrFenced)
+}
+
 // noFloor is the floor of a log without subscriptions.
 const noFloor = math.MaxInt64
 
@@ -83,13 +91,12 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 		if l.etcdAnswers(ctx) {
 			err, rest = work(ctx), j.rest
 		}
-		if errors.Is(err, errOvertaken) || errors.Is(err, errExpired) { // whatever is still due comes up again
+		if voided(err) { // whatever is still due comes up again
 			err, rest = nil, overtakenRest
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		// A conflict means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
-		if errors.Is(err, etcd.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
+		if endsLog(err) {
 			l.endLocked(err)
 		}
 		if ctx.Err() != nil && l.Err() == nil {
@@ -98,9 +105,7 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 		if j.running, j.err = false, err; err == nil {
 			j.pause, j.retryAt = 0, time.Now().Add(rest)
 		} else if l.Err() == nil {
-			if j.failures++; j == &l.uploads {
-				l.env.Totals.OffloadFailures.Add(1)
-			}
+			j.failures++
 			j.pause = min(max(2*j.pause, firstRetry), lastRetry)
 			j.retryAt = time.Now().Add(j.pause)
 			l.logger.Warn(complaint, "cause", err, "in", j.pause)

@@ -57,6 +57,9 @@ func (l *Log) nextUpload() step {
 	info := l.segmentInfo(s.ledger, l.before(l.offloaded).ledger, l.attempt.id)
 	return func(ctx context.Context) error {
 		if err := l.upload(ctx, s, info, policy.Store); err != nil {
+			if ctx.Err() == nil && !voided(err) && !endsLog(err) {
+				l.env.Totals.OffloadFailures.Add(1)
+			}
 			return fmt.Errorf("offloading ledger %d to store %s: %w", s.ledger, policy.Store, err)
 		}
 		l.env.Totals.OffloadedBytes.Add(s.bytes())

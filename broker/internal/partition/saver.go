@@ -2,7 +2,6 @@ package partition
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/subscription"
-	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/nap"
 )
@@ -123,7 +121,7 @@ func (l *Log) saveChanges(ctx context.Context) error {
 	asked, before := s.asked, s.err
 	s.mu.Unlock()
 	err := l.writeChanges(ctx)
-	if errors.Is(err, etcd.ErrConflict) || errors.Is(err, ledger.ErrFenced) {
+	if endsLog(err) {
 		return l.end(err)
 	}
 	if err != nil && before == nil && l.Err() == nil {
