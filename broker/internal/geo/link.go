@@ -6,8 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -55,8 +53,7 @@ func newLink(name string, rec *wire.RemoteRecord) (*link, error) {
 		return nil, fault.New(fault.Invalid, "a remote cannot have %d addresses: give 1 to %d, each as HOST:PORT", n, maxAddresses)
 	}
 	for i, address := range rec.GetAddresses() {
-		host, port, err := net.SplitHostPort(address)
-		if n, _ := strconv.ParseUint(port, 10, 32); err != nil || host == "" || n < 1 || n > 65535 || strings.ContainsAny(address, "/@?# \t\n") {
+		if _, ok := rpc.HostOf(address); !ok {
 			return nil, fault.New(fault.Invalid, "address %d of the remote is not a HOST:PORT: give that of a broker's --listen, with no scheme or credentials", i+1)
 		}
 	}

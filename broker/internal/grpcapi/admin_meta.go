@@ -3,11 +3,11 @@ package grpcapi
 import (
 	"context"
 	"io"
-	"net"
 	"strconv"
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -28,8 +28,7 @@ func (s *adminService) ListMetaMembers(ctx context.Context, _ *varvev1.ListMetaM
 }
 
 func (s *adminService) AddMetaMember(ctx context.Context, req *varvev1.AddMetaMemberRequest) (*varvev1.AddMetaMemberResponse, error) {
-	host, port, err := net.SplitHostPort(req.GetPeerAddress())
-	if n, badPort := strconv.ParseUint(port, 10, 16); err != nil || badPort != nil || n == 0 || tlsconf.CheckHosts([]string{host}) != nil {
+	if host, ok := rpc.HostOf(req.GetPeerAddress()); !ok || tlsconf.CheckHosts([]string{host}) != nil {
 		return nil, fault.New(fault.Invalid, "%.80q is no peer address: write it as HOST:PORT, as in the member's --meta-peers", req.GetPeerAddress())
 	}
 	member, err := s.env.Meta.AddMember(ctx, req.GetPeerAddress())
