@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
@@ -68,8 +66,8 @@ func (l *Log) listSegments(ctx context.Context, s span, previous int64) (map[int
 			if err != nil {
 				return nil, err
 			}
-			digits, _, _ := strings.Cut(path.Base(object.Name), "-")
-			if ledger, err := strconv.ParseInt(digits, 10, 64); err == nil && path.Ext(object.Name) == ".seg" && previous < ledger && ledger <= s.ledger && !garbage[object.Name] {
+			name, ok := ParseObjectName(object.Name)
+			if ledger := name.Ledger; ok && !name.Manifest && previous < ledger && ledger <= s.ledger && !garbage[object.Name] {
 				if other := found[ledger]; other != nil { // the sweep may be about to take either
 					return nil, fmt.Errorf("ledger %d has two segments, %s and %s: move the older one out of the store", ledger, other.GetName(), object.Name)
 				}

@@ -29,14 +29,14 @@ func (w *sweep) judgeBatch(ctx context.Context) error {
 		return err
 	}
 	slices.SortFunc(batch, func(a, b suspect) int {
-		return cmp.Or(cmp.Compare(a.uid, b.uid), cmp.Compare(a.partition, b.partition), cmp.Compare(a.ledger, b.ledger))
+		return cmp.Or(cmp.Compare(a.TopicUID, b.TopicUID), cmp.Compare(a.Partition, b.Partition), cmp.Compare(a.Ledger, b.Ledger))
 	})
 	for len(batch) > 0 {
 		first, n := batch[0], 1
-		for n < len(batch) && batch[n].uid == first.uid && batch[n].partition == first.partition {
+		for n < len(batch) && batch[n].TopicUID == first.TopicUID && batch[n].Partition == first.Partition {
 			n++
 		}
-		t := trial{sweep: w, etcd: now, topic: topics[first.uid], suspects: batch[:n], uid: first.uid, partition: first.partition}
+		t := trial{sweep: w, etcd: now, topic: topics[first.TopicUID], suspects: batch[:n], uid: first.TopicUID, partition: first.Partition}
 		if batch = batch[n:]; t.topic == nil && !complete {
 			continue
 		}
@@ -53,7 +53,7 @@ func (w *sweep) judgeBatch(ctx context.Context) error {
 func topicsOf(ctx context.Context, now etcd.Snapshot, suspects []suspect) (_ map[string]*wire.TopicRecord, complete bool, _ error) {
 	topics := map[string]*wire.TopicRecord{}
 	for _, s := range suspects {
-		topics[s.uid] = nil
+		topics[s.TopicUID] = nil
 	}
 	complete = true
 	for stored, err := range now.Scan(ctx, wire.TopicPrefix) {
@@ -115,8 +115,8 @@ func (t *trial) run(ctx context.Context) error {
 	for i, s := range t.suspects {
 		switch {
 		case t.referred[s.name]:
-		case t.topic == nil && s.cluster != t.env.ClusterID: // an adopted cluster's, perhaps younger than its last catalog
-		case t.topic == nil, s.ledger <= trim.GetLedger(), t.superseded(ctx, s, t.covers[i]):
+		case t.topic == nil && s.Cluster != t.env.ClusterID: // an adopted cluster's, perhaps younger than its last catalog
+		case t.topic == nil, s.Ledger <= trim.GetLedger(), t.superseded(ctx, s, t.covers[i]):
 			t.referred[s.name] = true
 			orphans = append(orphans, &object{Store: t.name, Name: s.name, Size: s.size})
 		}
@@ -148,7 +148,7 @@ func (t *trial) readSpans(ctx context.Context) (n int, _ error) {
 			return 0, err
 		}
 		t.refer(a.GetSpan().GetSegment(), a.GetSpan().GetUpload())
-		for n++; next < len(t.suspects) && t.suspects[next].ledger <= a.GetLedger(); next++ {
+		for n++; next < len(t.suspects) && t.suspects[next].Ledger <= a.GetLedger(); next++ {
 			t.covers[next] = a
 		}
 	}
@@ -189,7 +189,7 @@ func (t *trial) superseded(ctx context.Context, s suspect, cover *wire.ArchivedS
 	if other == nil || other.GetName() == s.name {
 		return false
 	}
-	if m := t.topic.GetMigration(); s.attempt == m.GetAttempt() && other.GetStore() == m.GetFrom() {
+	if m := t.topic.GetMigration(); s.Attempt == m.GetAttempt() && other.GetStore() == m.GetFrom() {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
@@ -206,14 +206,14 @@ func (t *trial) superseded(ctx context.Context, s suspect, cover *wire.ArchivedS
 func (t *trial) committed(ctx context.Context, s suspect, cover *wire.ArchivedSpan) *object {
 	segment := cover.GetSpan().GetSegment()
 	switch {
-	case cover.GetSpan().GetFold() == nil && cover.GetLedger() != s.ledger:
+	case cover.GetSpan().GetFold() == nil && cover.GetLedger() != s.Ledger:
 		return nil
-	case cover.GetSpan().GetFold() == nil, s.manifest:
+	case cover.GetSpan().GetFold() == nil, s.Manifest:
 		return segment
 	case t.manifest != cover:
 		t.manifest, t.members = cover, t.readMembers(ctx, segment)
 	}
-	return t.members[s.ledger]
+	return t.members[s.Ledger]
 }
 
 func (t *trial) readMembers(ctx context.Context, manifest *object) map[int64]*object {

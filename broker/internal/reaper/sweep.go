@@ -5,7 +5,6 @@ import (
 	"errors"
 	"regexp"
 	"slices"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -34,29 +33,14 @@ const (
 	probesPerSweep   = 1000
 )
 
-var (
-	ledgerObject = regexp.MustCompile(`^([^/]+)/segments/[^/]+/[^/]+/[^/]+/([A-Za-z0-9_-]{1,64})/(0|[1-9]\d{0,3})/(\d{19})-([A-Za-z0-9_-]{1,64})\.(seg|man)$`)
-	checkProbe   = regexp.MustCompile(`^[^/]+/checks/[A-Z2-7]{26}$`)
-)
+var checkProbe = regexp.MustCompile(`^[^/]+/checks/[A-Z2-7]{26}$`)
 
 // suspect is a listed object, or an unfinished upload, with the name of a segment or a manifest.
 type suspect struct {
-	name, cluster, uid, attempt string
-	partition                   int
-	ledger                      int64
-	manifest                    bool
-	size                        int64
-	abort                       func(context.Context) error // of an upload
-}
-
-func parseSuspect(name string) (suspect, bool) {
-	m := ledgerObject.FindStringSubmatch(name)
-	if m == nil {
-		return suspect{}, false
-	}
-	partition, _ := strconv.Atoi(m[3]) // it has four digits at most
-	ledger, err := strconv.ParseInt(m[4], 10, 64)
-	return suspect{name: name, cluster: m[1], uid: m[2], partition: partition, ledger: ledger, attempt: m[5], manifest: m[6] == "man"}, err == nil
+	partition.ObjectName
+	name  string
+	size  int64
+	abort func(context.Context) error // of an upload
 }
 
 // sweepStores looks for orphans in each writable store until ctx ends.
@@ -182,11 +166,11 @@ func (w *sweep) consider(ctx context.Context, name string, size int64, abort fun
 		}
 		w.open = true
 	}
-	s, ok := parseSuspect(name)
+	parsed, ok := partition.ParseObjectName(name)
 	if !ok {
 		return nil
 	}
-	s.size, s.abort = size, abort
+	s := suspect{ObjectName: parsed, name: name, size: size, abort: abort}
 	if w.batch = append(w.batch, s); len(w.batch) < sweepBatch {
 		return nil
 	}
