@@ -235,7 +235,7 @@ func (e eraser) members(ctx context.Context, manifest *object) ([]*object, error
 	}
 	m, err := readManifest(ctx, e.store, manifest)
 	switch {
-	case errors.Is(err, formats.ErrDamaged), errors.Is(err, formats.ErrDamaged):
+	case errors.Is(err, formats.ErrDamaged):
 		e.logger.Warn("a deleted manifest's segments are left to the orphan sweep", "manifest", manifest.GetName(), "cause", err)
 	case err != nil && !errors.Is(err, objstore.ErrNotFound):
 		return nil, err
