@@ -110,6 +110,7 @@ func TestABatchThatExpandsIsReadInPlainMessages(t *testing.T) {
 }
 
 func TestNoNameEscapesItsPlace(t *testing.T) {
+	t.Parallel()
 	f, ctx := newFixture(t, varvetest.Config{}), t.Context()
 	dir := t.TempDir()
 	inNamespace := func(name string) string { return "public/" + name + "/t" }

@@ -9,14 +9,14 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/suite"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/server"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { os.Exit(suite.Run(m)) }
 
 func standalone(t *testing.T, data string) server.StandaloneConfig {
 	return server.StandaloneConfig{Config: server.Config{

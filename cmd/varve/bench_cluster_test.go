@@ -17,6 +17,7 @@ import (
 
 	"github.com/varve/varve/internal/bench"
 	"github.com/varve/varve/internal/child"
+	"github.com/varve/varve/internal/suite"
 )
 
 // TestMain lets the test binary stand in for varve, since workloads start servers from their own executable.
@@ -24,7 +25,7 @@ func TestMain(m *testing.M) {
 	if len(os.Args) > 1 && slices.Contains([]string{"serve", "standalone", "bench"}, os.Args[1]) {
 		main()
 	}
-	os.Exit(m.Run())
+	os.Exit(suite.Run(m))
 }
 
 func runOwnCluster(t *testing.T, dir, line string) (exit int, stdout, stderr string) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"iter"
 	"math/rand/v2"
+	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -14,16 +15,13 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/suite"
 )
 
-// A dependency of fake-gcs-server starts a goroutine as it is loaded.
-func TestMain(m *testing.M) {
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("go.opencensus.io/stats/view.(*worker).start"))
-}
+func TestMain(m *testing.M) { os.Exit(suite.Run(m)) }
 
 func noise(seed byte, n int) []byte {
 	b := make([]byte, n)

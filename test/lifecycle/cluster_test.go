@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"flag"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -26,10 +25,7 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "5") // these tests mostly wait; the command line still overrides this
-	os.Exit(rig.Main(m))
-}
+func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
 
 const (
 	lease = 2 * time.Second

@@ -5,7 +5,6 @@ package offload
 import (
 	"context"
 	"crypto/rand"
-	"flag"
 	"os"
 	"strconv"
 	"strings"
@@ -21,10 +20,7 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "12") // these tests mostly wait; the command line still overrides this
-	os.Exit(rig.Main(m))
-}
+func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
 
 const (
 	topic = "orders"

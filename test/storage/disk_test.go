@@ -207,12 +207,14 @@ func TestConsumingAndRetentionGetAFullClusterGoingAgain(t *testing.T) {
 	topic := c.newTopic("t", "--quorum", "1/1/1")
 	c.cli.OK("subscription", "create", "t", "s")
 	topic.size = 64 << 10
-	ended := topic.start(c.brokers[0].Addr, 1000, func(*client.Producer) error { return nil })
+	flow := topic.start(c.brokers[0].Addr, 1000, func(*client.Producer) error { return nil })
 	c.awaitState(only, "read-only")
 	c.brokers[0].Kill() // the next one has no cursor ledger, and the marks are in no snapshot
+	// What the producer still holds would fill the disk again.
+	require.NoError(t, flow.conn.Close())
+	<-flow.ended
 	c.brokers[0].Start()
 
-	ended.halt()
 	first := topic.ledgers()
 	topic.setPolicy("--retention-time", "0s")
 	c.cli.OK("subscription", "skip", "t", "s", "--all", "--yes")

@@ -108,6 +108,7 @@ func (t *topic) connect(servers string) *client.Client {
 
 // flow is a producer that sends in the background.
 type flow struct {
+	conn  *client.Client
 	topic *topic
 	halt  context.CancelFunc
 	ended chan struct{}
@@ -122,7 +123,7 @@ func (t *topic) start(servers string, count int, pace func(*client.Producer) err
 	producer, err := conn.NewProducer(t.c.t.Context(), t.name, client.ProducerConfig{})
 	require.NoError(t.c.t, err)
 	running, halt := context.WithCancel(t.c.t.Context())
-	f := &flow{topic: t, halt: halt, ended: make(chan struct{})}
+	f := &flow{topic: t, halt: halt, conn: conn, ended: make(chan struct{})}
 	go func() {
 		defer close(f.ended)
 		defer conn.Close()

@@ -1,6 +1,7 @@
 package reaper_test
 
 import (
+	"context"
 	"io"
 	"log/slog"
 	"net/http"
@@ -64,6 +65,7 @@ func (f *fixture) addStore(name, url string) {
 func (f *fixture) startReaper() {
 	p, err := f.Meta.Announce(f.Context(), wire.BrokerLeasePrefix+"me", &wire.BrokerRecord{}, time.Minute, nil)
 	require.NoError(f, err)
+	f.Cleanup(func() { require.NoError(f, p.Close(context.Background())) })
 	f.Cleanup(reaper.Start(f.Env, p.Lease).Stop)
 }
 

@@ -148,8 +148,8 @@ func etcdConfig(cfg Config) (*embed.Config, error) {
 		ec.AdvertiseClientUrls = cfg.urls(net.JoinHostPort(cmp.Or(cfg.Advertise, host), port))
 	}
 	if len(cfg.Peers) == 0 {
-		// Alone, a member has nobody to wait for in an election.
-		ec.TickMs, ec.ElectionMs = 25, 125
+		// Alone, a member has nobody to wait for in an election. Quicker ticks would cost an idle process 2% of a core.
+		ec.TickMs, ec.ElectionMs = 50, 250
 		ec.InitialCluster = ec.InitialClusterFromName(ec.Name)
 		return ec, nil
 	}

@@ -50,7 +50,9 @@ func (c CLI) StartPiped(args ...string) (*Process, io.WriteCloser) {
 // Run runs a command to its end.
 func (c CLI) Run(args ...string) Result {
 	c.T.Helper()
-	return c.Start(args...).Wait()
+	command := c.Command(args...)
+	command.Env = append(command.Env, "GOGC=400") // a quarter of a short command's work is collecting while its packages start
+	return Start(c.T, command).Wait()
 }
 
 // OK runs a command that must succeed, and returns its stdout.

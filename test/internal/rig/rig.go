@@ -17,10 +17,14 @@ import (
 	"time"
 
 	"github.com/varve/varve/internal/child"
+	"github.com/varve/varve/internal/suite"
 )
 
 // patience bounds every wait. It is generous, since only a failing test uses it up.
 const patience = 90 * time.Second
+
+// longestPause is between two looks at a condition, most of which start a process.
+const longestPause = 300 * time.Millisecond
 
 var binary, moduleDir string
 
@@ -36,7 +40,7 @@ func Main(m *testing.M) int {
 		fmt.Fprintln(os.Stderr, "build varve:", err)
 		return 1
 	}
-	return m.Run()
+	return suite.Run(m)
 }
 
 func build(dir string) error {
@@ -91,7 +95,7 @@ func FreeAddr(t testing.TB) string {
 func Await(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(patience)
-	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+	for pause := time.Millisecond; !done(); pause = min(2*pause, longestPause) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}
