@@ -26,6 +26,7 @@ func topicsOn(page string) (topics []string) {
 }
 
 func TestTheConsoleShowsEachRoleWhatItMayView(t *testing.T) {
+	t.Parallel()
 	key := filepath.Join(t.TempDir(), "key")
 	require.NoError(t, token.Generate(key, token.HMAC))
 	tokenOf := func(role string) string {
@@ -79,6 +80,7 @@ func TestTheConsoleShowsEachRoleWhatItMayView(t *testing.T) {
 }
 
 func TestOtherSitesCanOnlyLinkToTheConsole(t *testing.T) {
+	t.Parallel()
 	send := browse(t, server.Config{}, "http", &http.Transport{})
 	for want, cases := range map[int][][]string{
 		http.StatusOK: {{}, {"Sec-Fetch-Site", "same-origin", "Sec-Fetch-Dest", "empty"}, {"Sec-Fetch-Site", "cross-site", "Sec-Fetch-Dest", "document"}},
@@ -94,6 +96,7 @@ func TestOtherSitesCanOnlyLinkToTheConsole(t *testing.T) {
 }
 
 func TestTheConsoleSearchesAndPages(t *testing.T) {
+	t.Parallel()
 	send := browse(t, server.Config{}, "http", &http.Transport{})
 	var orders []string
 	for i := range 45 {

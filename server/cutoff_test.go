@@ -17,6 +17,7 @@ import (
 )
 
 func TestBrokerCutOffFromEtcdDoesNotServeAStaleTail(t *testing.T) {
+	t.Parallel()
 	start := func(cfg server.Config) *server.Server {
 		cfg.Listen, cfg.BookieListen, cfg.HTTPListen, cfg.Lease = "127.0.0.1:0", "127.0.0.1:0", server.Off, 2*time.Second
 		cfg.Logger = slog.New(slog.NewTextHandler(t.Output(), nil))

@@ -54,6 +54,7 @@ func browseServer(t *testing.T, cfg server.Config, scheme string, through *http.
 }
 
 func TestWebPagesCannotUseAServerWithoutAuthentication(t *testing.T) {
+	t.Parallel()
 	send := browse(t, server.Config{}, "http", &http.Transport{})
 	for name, headers := range map[string][]string{
 		"a form":               {"Origin", "http://page.test"},
@@ -84,6 +85,7 @@ func TestWebPagesCannotUseAServerWithoutAuthentication(t *testing.T) {
 }
 
 func TestInsecureTakesAnyHostButNoWebPage(t *testing.T) {
+	t.Parallel()
 	send := browse(t, server.Config{Insecure: true}, "http", &http.Transport{})
 	code, _ := send("POST", retentionPath, keepNothing, "Host", "page.test", "Origin", "http://page.test")
 	require.Equal(t, http.StatusForbidden, code)
@@ -92,6 +94,7 @@ func TestInsecureTakesAnyHostButNoWebPage(t *testing.T) {
 }
 
 func TestWebPagesCannotUseABrowsersCertificate(t *testing.T) {
+	t.Parallel()
 	ca, keys := tlstest.New(t), tokenKeys(t)
 	signed, err := token.Sign(keys[0], token.Claims{Role: "root"})
 	require.NoError(t, err)

@@ -19,6 +19,7 @@ import (
 )
 
 func TestEveryRouteButHealthAnswersOnlySuperusers(t *testing.T) {
+	t.Parallel()
 	ca, key := tlstest.New(t), filepath.Join(t.TempDir(), "key")
 	require.NoError(t, token.Generate(key, token.HMAC))
 	tokenOf := func(role string) string {

@@ -46,6 +46,7 @@ func send(t *testing.T, c *client.Client, value string) {
 }
 
 func TestMovedDataFolderKeepsItsBookiesAndItsStore(t *testing.T) {
+	t.Parallel()
 	before, after := filepath.Join(t.TempDir(), "here"), filepath.Join(t.TempDir(), "a place with % and ?")
 	cfg := standalone(t, before)
 	cfg.Bookies = 3
@@ -76,6 +77,7 @@ func TestMovedDataFolderKeepsItsBookiesAndItsStore(t *testing.T) {
 }
 
 func TestRestartMustAgreeWithWhatIsStored(t *testing.T) {
+	t.Parallel()
 	cfg := standalone(t, t.TempDir())
 	cfg.Cluster = "east"
 	with(t, cfg, func(*server.Server, *client.Client) {})

@@ -1,3 +1,5 @@
+//go:build integration
+
 package cluster
 
 import (
@@ -29,7 +31,7 @@ func (c *cluster) awaitCopies() {
 	rig.Await(c.t, "all copies", func() bool { return rig.Object[status](c.CLI(), "cluster", "status").UnderReplicated == 0 })
 }
 
-func TestRollingRestartIsNoErrorToClients(t *testing.T) {
+func TestIntegrationRollingRestartIsNoErrorToClients(t *testing.T) {
 	c, load := newFullCluster(t)
 	consumer := c.CLI().Start("consume", topic, "--subscription", "s", "--type", "key-shared")
 	for _, s := range slices.Concat(c.Metas, c.Bookies, c.Brokers) {
@@ -55,7 +57,7 @@ type member struct {
 	Voting bool
 }
 
-func TestReplacingAnEtcdMemberThatHasLostItsDisk(t *testing.T) {
+func TestIntegrationReplacingAnEtcdMemberThatHasLostItsDisk(t *testing.T) {
 	c, load := newFullCluster(t)
 	cli, lost := c.CLI(), c.Metas[0]
 	members := func() []member { return rig.Object[[]member](cli, "meta", "member", "list") }
@@ -83,7 +85,7 @@ func TestReplacingAnEtcdMemberThatHasLostItsDisk(t *testing.T) {
 	load.finish()
 }
 
-func TestALoneMemberStaysAlone(t *testing.T) {
+func TestIntegrationALoneMemberStaysAlone(t *testing.T) {
 	t.Parallel()
 	cli := rig.Standalone(t).CLI()
 	require.Contains(t, cli.Run("meta", "member", "remove", "meta").Stderr, "without a quorum")
@@ -102,7 +104,7 @@ func (c *cluster) restoreEtcd(snapshot string) {
 	}
 }
 
-func TestMakingThreeEtcdMembersOfOne(t *testing.T) {
+func TestIntegrationMakingThreeEtcdMembersOfOne(t *testing.T) {
 	t.Parallel()
 	c := &cluster{Cluster: rig.NewCluster(t, 1, 3, 2), t: t}
 	cli, snapshot := c.CLI(), filepath.Join(t.TempDir(), "etcd.snapshot")
@@ -130,7 +132,7 @@ func TestMakingThreeEtcdMembersOfOne(t *testing.T) {
 	require.Equal(t, "b\nc\n", cli.OK("consume", topic, "--subscription", "s", "--count", "2"))
 }
 
-func TestWhatAStaleSnapshotOfEtcdCanDo(t *testing.T) {
+func TestIntegrationWhatAStaleSnapshotOfEtcdCanDo(t *testing.T) {
 	t.Parallel()
 	c := &cluster{Cluster: rig.NewCluster(t, 3, 3, 1), t: t}
 	cli, snapshot, store := c.CLI(), filepath.Join(t.TempDir(), "etcd.snapshot"), "file://"+t.TempDir()
@@ -171,7 +173,7 @@ func TestWhatAStaleSnapshotOfEtcdCanDo(t *testing.T) {
 	require.Equal(t, "later\nonly on bookies\n", cli.OK("read", "new"))
 }
 
-func TestADamagedSnapshotIsRefused(t *testing.T) {
+func TestIntegrationADamagedSnapshotIsRefused(t *testing.T) {
 	t.Parallel()
 	s, snapshot := rig.Standalone(t), filepath.Join(t.TempDir(), "etcd.snapshot")
 	cli := s.CLI()

@@ -37,7 +37,7 @@ func TestBrokerThatIsBackAtOnceLeavesNoPartitionWithoutAnOwner(t *testing.T) {
 		return len(records) == partitions
 	}
 	rig.Await(t, "owners", allOwned)
-	c.CLI().OK("topic", "unload", topic)
+	c.CLI().OK("topic", "unload", topic, "--timeout", "0") // one call for all 500, and the rig bounds it
 	c.Brokers[0].Crash()
 	rig.Await(t, "owners again", allOwned)
 }

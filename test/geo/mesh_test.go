@@ -1,3 +1,5 @@
+//go:build integration
+
 // Package geo checks on three clusters of the varve binary, in a full mesh, that each comes to hold each
 // message once, whatever happens to links, brokers and remotes meanwhile.
 package geo
@@ -29,7 +31,7 @@ const (
 )
 
 // The steps share the clusters. Each leaves them whole, so none runs after one that has failed.
-func TestMesh(t *testing.T) {
+func TestIntegrationMesh(t *testing.T) {
 	m := newMesh(t)
 	for _, step := range []struct {
 		name string

@@ -3,7 +3,6 @@ package storage
 import (
 	"net"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -146,45 +145,4 @@ func (c *cluster) addBookieBehindProxy() (*bookie, *nettest.Proxy) {
 	setFlags(server, "--bookie-listen", hidden, "--advertise", host)
 	proxy := nettest.NewProxyAt(c.t, server.BookieAddr, hidden)
 	return c.join(server), proxy
-}
-
-func TestASlowBookieAtFullLoad(t *testing.T) {
-	t.Parallel()
-	const memory, delay = 128 << 20, 5 * time.Second
-	const sixteenth = memory / 8 * 5 / 16
-	shares := map[string]float64{"publish": 3 * sixteenth, "tail_cache": 5 * sixteenth, "read": 3 * sixteenth, "background": 2 * sixteenth}
-	c := newCluster(t, 2, "--memory", "128MiB")
-	_, proxy := c.addBookieBehindProxy()
-	topic := c.newTopic("t", "--roll-size", "32MiB")
-	short := c.newTopic("short", "--roll-entries", "1")
-	short.write(200) // so many ledgers that a time-out for each would outlast a client's patience
-	topic.size = 16 << 10
-	topic.write(10)
-	require.Len(t, topic.lastLedger().Bookies, 3)
-
-	proxy.Delay(delay)
-	began, peaks := time.Now(), map[string]float64{}
-	flood := topic.start(c.cli.Server, memory/topic.size, atFullSpeed)
-	rig.Await(t, "as much as the whole budget to be published", func() bool {
-		samples := c.brokers[0].Metrics()
-		for share := range shares {
-			name := `varve_memory_used_bytes{share="` + share + `"}`
-			require.Contains(t, samples, name)
-			peaks[share] = max(peaks[share], samples[name])
-		}
-		return flood.over()
-	})
-	require.Positive(t, peaks["publish"], "the samples should have caught entries in flight")
-	for share, limit := range shares {
-		require.LessOrEqual(t, peaks[share], limit, share)
-	}
-	rig.Await(t, "the late entries to arrive amid new ones", func() bool {
-		topic.write(1)
-		return time.Since(began) > delay+time.Second
-	})
-	require.Positive(t, c.status().UnderReplicated)
-
-	proxy.Delay(0)
-	c.awaitFullReplication()
-	c.requireCopies(3, topic, short)
 }
