@@ -29,6 +29,7 @@ type Config struct {
 type Store etcd.Store
 
 // Open joins the cluster in etcd, or founds one if there is none. While etcd cannot be reached it waits, until ctx ends.
+// It refuses the metadata of a later version of Varve, and should that come while it is open, refuses every change to it.
 func Open(ctx context.Context, cfg Config) (*Store, error) {
 	log := cmp.Or(cfg.Logger, slog.Default())
 	s, err := etcd.DialTLS(cfg.Addrs, etcd.TLS{Cert: cfg.TLSCert, Key: cfg.TLSKey, CA: cfg.TLSCA, Logger: log})

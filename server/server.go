@@ -20,6 +20,7 @@ import (
 	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/etcd/embedded"
+	"github.com/varve/varve/internal/formats"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/metastore"
 )
@@ -153,19 +154,13 @@ func (s *Server) join(ctx context.Context) (*metastore.Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := meta.Join(ctx, s.cfg.Cluster, s.cfg.Logger); err != nil {
-		return nil, err
+	err = meta.Join(ctx, s.cfg.Cluster, s.cfg.Logger)
+	if outdated := meta.Outdated(); s.cfg.has(Bookie) || s.cfg.has(Broker) {
+		s.watch("the process", outdated.Done(), func() error { return context.Cause(outdated) })
+	} else if errors.Is(err, formats.ErrNewer) {
+		err = nil // etcd serves any format, and the others need it
 	}
-	if !s.cfg.has(Bookie) && !s.cfg.has(Broker) {
-		return (*metastore.Store)(meta), nil // etcd serves any format, and the others need it
-	}
-	return (*metastore.Store)(meta), etcd.Retry(ctx, s.cfg.Logger, func() error {
-		follower, err := meta.OnNewerFormat(ctx, s.stop)
-		if err == nil {
-			s.onClose(func() error { follower.Close(); return nil })
-		}
-		return err
-	})
+	return (*metastore.Store)(meta), err
 }
 
 // startMeta starts the meta role, if there is one, and connects to the cluster's etcd.

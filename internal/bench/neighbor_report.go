@@ -39,7 +39,9 @@ type NeighborReport struct {
 	Target float64 `json:"target_ratio"`
 	// Faults says, for people, how the load fell short of its plan. With any, the target is missed whatever the ratio.
 	Faults []string `json:"faults"`
-	Met    bool     `json:"met"`
+	// ApartFaults says the same of the control, and has no bearing on the target.
+	ApartFaults []string `json:"apart_faults"`
+	Met         bool     `json:"met"`
 }
 
 // topRates are in millions of bytes a second: of payload, and for Offload of what the store receives.
@@ -98,28 +100,31 @@ func topsOf(probes []topRates) NeighborTops {
 func newNeighborReport(cfg NeighborConfig, top NeighborTops, rate float64, rounds []NeighborRound) NeighborReport {
 	r := NeighborReport{
 		Quorum: launch.Quorum, Size: defaultSize, Memory: cfg.Memory, History: cfg.History, Distant: cfg.Distant, Seconds: cfg.Duration.Seconds(),
-		Rate: rate, Top: top, Rounds: rounds, Target: neighborTarget, Faults: []string{},
+		Rate: rate, Top: top, Rounds: rounds, Target: neighborTarget, Faults: []string{}, ApartFaults: []string{},
 		Quiet: spreadBy(rounds, func(x NeighborRound) float64 { return x.Quiet.Latency.P99 }),
 		Noisy: spreadBy(rounds, func(x NeighborRound) float64 { return x.Noisy.Latency.P99 }),
 		Apart: spreadBy(rounds, func(x NeighborRound) float64 { return x.Apart.Latency.P99 }),
 		Ratio: spreadBy(rounds, func(x NeighborRound) float64 { return x.Noisy.Latency.P99 / x.Quiet.Latency.P99 }),
 	}
 	for i, x := range rounds {
-		for _, fault := range x.faults(top, rate) {
+		for _, fault := range x.Noise.faults(top, rate, min(x.Quiet.MessagesPerSecond, x.Noisy.MessagesPerSecond)) {
 			r.Faults = append(r.Faults, fmt.Sprintf("round %d: %s", i+1, fault))
+		}
+		for _, fault := range x.NoiseApart.faults(top, rate, x.Apart.MessagesPerSecond) {
+			r.ApartFaults = append(r.ApartFaults, fmt.Sprintf("round %d: %s", i+1, fault))
 		}
 	}
 	r.Met = r.Ratio.Median <= r.Target && len(r.Faults) == 0
 	return r
 }
 
-func (x NeighborRound) faults(top NeighborTops, rate float64) (faults []string) {
+// faults compares a turn, in which the measured tenant has held some rate, with its plan.
+func (n NeighborNoise) faults(top NeighborTops, rate, held float64) (faults []string) {
 	unless := func(ok bool, format string, args ...any) {
 		if !ok {
 			faults = append(faults, fmt.Sprintf(format, args...))
 		}
 	}
-	n, held := x.Noise, min(x.Quiet.MessagesPerSecond, x.Noisy.MessagesPerSecond)
 	offload, replay := loadShare*top.Offload.Median, loadShare*top.Replay.Median
 	unless(held >= leastHeld*rate, "publishing reached %.0f messages/s, short of %.0f", held, rate)
 	unless(n.Offload >= offload, "offloading reached %.1f MB/s, short of %.1f", n.Offload, offload)
@@ -174,8 +179,12 @@ func (r NeighborReport) WriteTable(w io.Writer) error {
 		latency("p99", fmt.Sprintf("at most %g: %s", r.Target, verdict(r.Met)), func(x Result) float64 { return x.Latency.P99 }),
 		latency("p99.9", "-", func(x Result) float64 { return x.Latency.P999 }),
 	})
-	if len(r.Faults) > 0 {
-		t.grid(slices.Concat([][]string{{"The target is missed, since the load fell short:"}}, slices.Collect(slices.Chunk(r.Faults, 1))))
+	list := func(title string, faults []string) {
+		if len(faults) > 0 {
+			t.grid(slices.Concat([][]string{{title}}, slices.Collect(slices.Chunk(faults, 1))))
+		}
 	}
+	list("The target is missed, since the load fell short:", r.Faults)
+	list("The control's load fell short:", r.ApartFaults)
 	return t.writeTo(w)
 }

@@ -18,6 +18,8 @@ func TestNeighborVerdictNeedsTheRatioAndTheLoad(t *testing.T) {
 	slow := judge(func(x *NeighborRound) { x.Noisy.Latency.P99 = 6.1 })
 	require.False(t, slow.Met)
 	require.Empty(t, slow.Faults)
+	require.NotEmpty(t, slow.ApartFaults, "the control has done nothing")
+	require.Empty(t, judge(func(x *NeighborRound) { x.Apart, x.NoiseApart = x.Noisy, x.Noise }).ApartFaults)
 
 	for fault, change := range map[string]func(*NeighborRound){
 		"publishing reached 900": func(x *NeighborRound) { x.Quiet.MessagesPerSecond = 900 },

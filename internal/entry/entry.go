@@ -43,7 +43,7 @@ const (
 	version = 1
 )
 
-// ErrCorrupt is wrapped by every error that says bytes are not a valid entry, of this version or a newer one.
+// ErrCorrupt is wrapped by every error that says bytes are not a valid entry. One for a newer version does not wrap it.
 var ErrCorrupt = errors.New("corrupt entry")
 
 var (

@@ -15,12 +15,16 @@ import (
 
 // Join checks that etcd holds the cluster of a name, if one is given, and founds it if there is none.
 // It waits for etcd, so that a cluster's processes can be started in any order.
+// If a later release raises the format afterwards, the store refuses every write from then on.
 func (s *Store) Join(ctx context.Context, name string, log *slog.Logger) error {
-	for {
-		if err := Retry(ctx, log, func() error { return s.tryJoin(ctx, name) }); !errors.Is(err, ErrConflict) {
-			return err
-		}
+	err := ErrConflict
+	for errors.Is(err, ErrConflict) {
+		err = Retry(ctx, log, func() error { return s.tryJoin(ctx, name) })
 	}
+	if err != nil {
+		return err
+	}
+	return Retry(ctx, log, func() error { return s.followFormat(ctx) })
 }
 
 func (s *Store) tryJoin(ctx context.Context, name string) error {
@@ -51,16 +55,31 @@ func (s *Store) Cluster(ctx context.Context, log *slog.Logger) (*wire.ClusterRec
 	return cluster, err
 }
 
-// OnNewerFormat calls outdated if a later release raises the format of the metadata.
-func (s *Store) OnNewerFormat(ctx context.Context, outdated func(error)) (*Follower, error) {
-	return s.Follow(ctx, wire.ClusterKey, func(changes []Change, _ Revision) {
+// formatWatch is a joined store's watch on the cluster's record.
+type formatWatch struct {
+	follower *Follower
+	outdated context.Context
+}
+
+func (s *Store) followFormat(ctx context.Context) error {
+	outdated, end := context.WithCancelCause(context.Background())
+	follower, err := s.Follow(ctx, wire.ClusterKey, func(changes []Change, _ Revision) {
 		for _, c := range changes {
-			if c.Key != wire.ClusterKey {
-				continue
-			}
-			if err := c.Decode(&wire.ClusterRecord{}); errors.Is(err, formats.ErrNewer) {
-				outdated(err)
+			if err := c.Decode(&wire.ClusterRecord{}); c.Key == wire.ClusterKey && errors.Is(err, formats.ErrNewer) {
+				end(err)
 			}
 		}
 	})
+	if err == nil {
+		s.format.Store(&formatWatch{follower, outdated})
+	}
+	return err
+}
+
+// Outdated returns a context that ends, with the cause, once the cluster that was joined has a newer format.
+func (s *Store) Outdated() context.Context {
+	if w := s.format.Load(); w != nil {
+		return w.outdated
+	}
+	return context.Background()
 }

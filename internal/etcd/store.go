@@ -59,6 +59,7 @@ type Store struct {
 	// away says that a presence's renewals go unanswered. Reads then fail soon enough for the cause to reach a client.
 	away    atomic.Bool
 	refusal lastRefusal
+	format  atomic.Pointer[formatWatch]
 
 	reads, writes bundler
 }
@@ -68,6 +69,9 @@ func New(etcd *clientv3.Client) *Store { return &Store{etcd: etcd} }
 
 // Close closes the connection. Close its followers, mirrors and presences first.
 func (s *Store) Close() error {
+	if w := s.format.Load(); w != nil {
+		w.follower.Close()
+	}
 	if err := s.etcd.Close(); !errors.Is(err, context.Canceled) {
 		return err
 	}

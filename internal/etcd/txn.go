@@ -2,6 +2,7 @@ package etcd
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -100,7 +101,7 @@ func (t Txn) DeleteRange(from, to string) Txn {
 // ErrUnavailable the outcome is unknown.
 func (s *Store) Commit(ctx context.Context, t Txn) (Revision, error) {
 	ops, checks, err := t.encode()
-	if err != nil {
+	if err = cmp.Or(err, context.Cause(s.Outdated())); err != nil {
 		return 0, err
 	}
 	giveUp := time.Now().Add(commitPatience)

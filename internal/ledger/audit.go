@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -19,8 +20,13 @@ import (
 	"github.com/varve/varve/internal/wire"
 )
 
-// auditParallelism is how many ledgers an audit looks into at a time.
-const auditParallelism = 8
+const (
+	// auditParallelism is how many ledgers an audit looks into at a time.
+	auditParallelism = 8
+	// auditConfirms is how many waivers an audit confirms, so that a drain can name a ledger whose segment is
+	// gone. It believes the rest, since a store may be slow, and a repair confirms each before it deletes.
+	auditConfirms = 16
+)
 
 // Finding is the state of one ledger's copies.
 type Finding struct {
@@ -50,6 +56,8 @@ type knownFinding struct {
 type stalls struct {
 	mu      sync.Mutex
 	bookies []string
+
+	confirms atomic.Int64 // waivers met so far
 }
 
 func (s *stalls) add(bookies []string) {
@@ -185,7 +193,7 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string,
 			c.premises(l, slices.Concat(members, everyone)) == otherwise
 	}
 	if known.Obstacle != "" {
-		if _, ok := c.dispensable(ctx, l); ok {
+		if w := c.dispensable(ctx, l); w != nil && (stalled.confirms.Add(1) > auditConfirms || c.confirm(ctx, l, w)) {
 			return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
 		}
 	}

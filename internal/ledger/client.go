@@ -47,7 +47,7 @@ type Client struct {
 
 	roster      roster
 	repairDelay time.Duration
-	dispensable func(context.Context, Ledger) (guard etcd.Txn, ok bool)
+	dispensable func(context.Context, Ledger) *Waiver
 	findings    findings
 	repairPace  *rate.Limiter
 	repaired    atomic.Int64
@@ -66,8 +66,8 @@ type Config struct {
 	Peering rpc.Peering
 	// RepairDelay is how long a bookie may be away before it counts as lost.
 	RepairDelay time.Duration
-	// Dispensable reports whether a closed ledger is safe elsewhere, so that repair may delete it where it cannot copy it, under guard.
-	Dispensable func(context.Context, Ledger) (guard etcd.Txn, ok bool)
+	// Dispensable returns nil unless a closed ledger is on record as safe elsewhere.
+	Dispensable func(context.Context, Ledger) *Waiver
 	Logger      *slog.Logger
 }
 

@@ -68,7 +68,7 @@ func (f *fixture) newClient(repairDelay time.Duration) *Client {
 }
 
 func (f *fixture) newClientOf(meta *etcd.Store, repairDelay time.Duration) *Client {
-	never := func(context.Context, Ledger) (etcd.Txn, bool) { return etcd.Txn{}, false }
+	never := func(context.Context, Ledger) *Waiver { return nil }
 	c, err := NewClient(f.Context(), Config{Meta: meta, Peering: rpc.Peering{Secret: secret}, RepairDelay: repairDelay, Dispensable: never, Logger: f.log})
 	require.NoError(f, err)
 	f.Cleanup(c.Close)

@@ -29,13 +29,29 @@ func (c *Client) Repair(ctx context.Context, id int64) error {
 	}
 	p := c.newPlan(ctx, l)
 	if obstacle := c.reseat(p); obstacle != "" {
-		if guard, ok := c.dispensable(ctx, l); ok {
+		if w := c.dispensable(ctx, l); w != nil && c.confirm(ctx, l, w) {
 			c.log.Info("taking an offloaded ledger off the bookies early", "ledger", id, "because", obstacle)
-			_, err := c.meta.Commit(ctx, Delete(guard, id))
+			_, err := c.meta.Commit(ctx, Delete(w.Guard, id))
 			return err
 		}
 	}
 	return c.carryOut(ctx, p, nil)
+}
+
+// Waiver lets repair delete a ledger that it cannot copy.
+type Waiver struct {
+	// Guard fails once the record has changed that says where else the ledger is.
+	Guard etcd.Txn
+	// Confirm looks there.
+	Confirm func(context.Context) error
+}
+
+func (c *Client) confirm(ctx context.Context, l Ledger, w *Waiver) bool {
+	err := w.Confirm(ctx)
+	if err != nil && ctx.Err() == nil {
+		c.log.Warn("an offloaded ledger stays on the bookies, since its segment cannot be read", "ledger", l.ID, "cause", err)
+	}
+	return err == nil
 }
 
 // Filler makes the entry that stands in for a lost one. Previous is the entry before it, or nil for the ledger's first.

@@ -215,7 +215,14 @@ func TestNewerRecordsAreRefusedUntouched(t *testing.T) {
 	_, err = records.Get(t.Context(), wire.ClusterKey, &cluster)
 	require.NoError(t, err)
 	cluster.Format++
+	s.CLI().Feed("into a new ledger\n").OK("produce", recent)
+	open := read(t, connect(t, s), recent)[len(want.Topics[recent].Messages)].ID.Ledger
+	keys = []string{wire.LedgerKey(open), wire.SpanKey(topic.GetUid(), 0, open)}
+	before = scan(keys...)
+	require.Len(t, before, len(keys))
 	commit(etcd.Txn{}.Put(wire.ClusterKey, &cluster))
 	requireRefusal(t, s.Wait(), "etcd, while running")
+	meta.Crash()
+	require.Equal(t, before, scan(keys...), "stopping must not close the ledger")
 	requireRefusal(t, s.Launch().Wait(), "etcd, at the start")
 }

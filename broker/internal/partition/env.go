@@ -17,7 +17,6 @@ import (
 	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
-	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 )
@@ -56,8 +55,6 @@ type Env struct {
 	Jobs Jobs
 
 	saving atomic.Int64 // the logs with changes of cursors to save
-
-	storeHung nap.Stamp // when Dispensable last waited in vain
 }
 
 // Totals counts the work of all of a broker's logs.

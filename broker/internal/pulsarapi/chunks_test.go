@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"strconv"
@@ -291,7 +290,7 @@ func joinLetters(f *fixture, letters []client.Message, properties map[string]str
 		own := m.Properties
 		if _, moved := own["varve.chunk.properties_size"]; moved {
 			size := number(m, "properties_size")
-			require.NoError(f, json.Unmarshal(chunks[i][:size], &own))
+			own = movedProperties(f, chunks[i][:size])
 			chunks[i] = chunks[i][size:]
 		}
 		require.Subset(f, own, properties)

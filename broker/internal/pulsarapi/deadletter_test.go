@@ -3,12 +3,13 @@ package pulsarapi_test
 import (
 	"bytes"
 	"compress/zlib"
-	"encoding/json"
+	"maps"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/client"
 	"github.com/varve/varve/internal/batch"
@@ -48,7 +49,7 @@ func joinParts(f *fixture, letters []client.Message) batch.Message {
 		m.Value = append(m.Value, letter.Value...)
 	}
 	if size, err := strconv.Atoi(m.Properties["varve.chunk.properties_size"]); err == nil {
-		require.NoError(f, json.Unmarshal(m.Value[:size], &m.Properties))
+		maps.Copy(m.Properties, movedProperties(f, m.Value[:size]))
 		m.Value = m.Value[size:]
 	}
 	if size, err := strconv.Atoi(m.Properties["varve.chunk.key_size"]); err == nil {
@@ -56,6 +57,12 @@ func joinParts(f *fixture, letters []client.Message) batch.Message {
 	}
 	require.Equal(f, strconv.Itoa(len(m.Value)), m.Properties["varve.chunk.total_size"])
 	return m
+}
+
+func movedProperties(f *fixture, encoded []byte) map[string]string {
+	var m varvev1.Message
+	require.NoError(f, proto.Unmarshal(encoded, &m))
+	return m.GetProperties()
 }
 
 func TestDeadLetterOverTheSizeLimitIsCutIntoParts(t *testing.T) {

@@ -1,7 +1,6 @@
 package subscription
 
 import (
-	"encoding/json"
 	"fmt"
 	"iter"
 	"maps"
@@ -43,13 +42,14 @@ func chunkLetters(m batch.Message, c *varvev1.Chunk, limit int, origin map[strin
 	// What would leave a part too little room goes before the value: first the properties, and then the key.
 	crowded := func() bool { return m.Size()+partRoom > limit*3/4 }
 	if len(m.Properties)+partProperties > batch.MaxProperties || crowded() {
-		moved, _ := json.Marshal(own) // never fails for strings
+		moved, _ := (&varvev1.Message{Properties: own}).MarshalVT() // cannot fail; JSON could be six times as long
 		marks["varve.chunk.properties_size"], m.Properties = fmt.Sprint(len(moved)), marks
+		var key []byte
 		if m.Key != "" && crowded() {
 			marks["varve.chunk.key_size"] = fmt.Sprint(len(m.Key))
-			moved, m.Key = append(moved, m.Key...), ""
+			key, m.Key = []byte(m.Key), ""
 		}
-		value = append(moved, value...)
+		value = slices.Concat(moved, key, value)
 	}
 	room := max(limit-m.Size()-partRoom, 1)
 	parts := max((len(value)+room-1)/room, 1)
