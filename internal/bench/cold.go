@@ -233,7 +233,7 @@ func (r *coldRun) chill(ctx context.Context) (bucket.Traffic, error) {
 }
 
 // readRange checks that a reader gets the messages from first to last, and no other.
-func ReadRange(ctx context.Context, c *client.Client, t *past.Topic, first, last int64) error {
+func readRange(ctx context.Context, c *client.Client, t *past.Topic, first, last int64) error {
 	from, _, _ := t.Locate(first)
 	until, _, _ := t.Locate(last)
 	reader, err := c.NewReader(ctx, t.Name, client.ReaderConfig{From: client.AtID(from), Until: client.AtID(until)})

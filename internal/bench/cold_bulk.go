@@ -85,7 +85,7 @@ func (r *coldRun) reader(ctx context.Context) error {
 		return err
 	}
 	p, err := r.traverse(ctx, func() error {
-		return r.withClient(func(c *client.Client) error { return ReadRange(ctx, c, t, 0, t.Messages-1) })
+		return r.withClient(func(c *client.Client) error { return readRange(ctx, c, t, 0, t.Messages-1) })
 	})
 	if err != nil {
 		return err
@@ -209,7 +209,7 @@ func (r *coldRun) crowd(ctx context.Context) error {
 			if i%2 == 1 {
 				return stall(running, c, t, first, arrived)
 			}
-			err := ReadRange(running, c, t, first, first+length-1)
+			err := readRange(running, c, t, first, first+length-1)
 			if err == nil {
 				arrived <- struct{}{}
 			}

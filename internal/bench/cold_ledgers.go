@@ -185,7 +185,7 @@ func (r *coldRun) ownerOf(ctx context.Context, admin *client.Admin, topic string
 // verify reads samples of the history, and all from its last message on.
 func (t *continued) verify(ctx context.Context, c *client.Client) error {
 	for _, first := range []int64{0, rand.N(t.Messages - 2), rand.N(t.Messages - 2)} {
-		if err := ReadRange(ctx, c, t.Topic, first, first+2); err != nil {
+		if err := readRange(ctx, c, t.Topic, first, first+2); err != nil {
 			return err
 		}
 	}
