@@ -2,6 +2,7 @@ package rig
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -123,7 +124,12 @@ func (p *Process) Wait() Result {
 // Signal sends a signal to the process, which must still be running.
 func (p *Process) Signal(sig syscall.Signal) {
 	p.t.Helper()
-	require.NoError(p.t, p.cmd.Process.Signal(sig), "%q", p.name)
+	err := p.cmd.Process.Signal(sig)
+	if errors.Is(err, os.ErrProcessDone) {
+		<-p.exited
+		p.t.Fatalf("%q cannot be sent %v, since it has ended: %v", p.name, sig, p.cmd.ProcessState)
+	}
+	require.NoError(p.t, err, "%q", p.name)
 }
 
 // Pause freezes the process, as a long stall would. Its threads can run on for a moment
