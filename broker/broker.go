@@ -101,7 +101,6 @@ type Broker struct {
 	repairs       *ledger.Repairs
 	rest, console http.Handler
 	self          owner.Self
-	cluster       string
 	closers       []func() error // in the order of starting
 	close         sync.Once
 	done          chan struct{}
@@ -139,7 +138,6 @@ func (b *Broker) start(ctx context.Context, cfg Config) (err error) {
 	if err != nil {
 		return err
 	}
-	b.cluster = cluster.GetName()
 	shares := budget.ForBroker(cmp.Or(cfg.Memory, budget.Usable(budget.Default)))
 	env := &partition.Env{
 		ClusterID: cluster.GetId(), MaxMessageSize: int(cmp.Or(cfg.MaxMessageSize, 5<<20)),

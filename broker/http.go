@@ -20,6 +20,6 @@ func (b *Broker) Console() http.Handler { return b.console }
 func (b *Broker) newREST(api *grpcapi.Server, gate *access.Gate) http.Handler {
 	return restapi.New(restapi.Config{
 		Conn: api.Local(), AsSender: grpcapi.AsSender, Gate: gate, PulsarURL: b.self.PulsarURL,
-		Cluster: b.cluster,
+		Cluster: b.env.Registry.Cluster().GetName(),
 	})
 }

@@ -64,12 +64,6 @@ func raiseManifest(b []byte) {
 	be.PutUint32(b[len(b)-4:], checksum(b[:len(b)-4]))
 }
 
-func raiseCatalog(b []byte) {
-	be.PutUint32(b[8:], 2)
-	end := 16 + be.Uint32(b[12:])
-	be.PutUint32(b[end:], checksum(b[:end]))
-}
-
 // change edits the files that match a pattern, until undo is called.
 func change(t *testing.T, dir, pattern string, edit func([]byte)) (undo func()) {
 	old := map[string][]byte{}
@@ -143,7 +137,7 @@ func TestANewerBucketIsRefusedUntouched(t *testing.T) {
 	s := rig.NewStandalone(t)
 	unpack(t, firstSample, s.Data)
 	store := filepath.Join(s.Data, "store")
-	for pattern, raise := range map[string]func([]byte){segmentFiles: raiseSegment, manifestFiles: raiseManifest, "store/*/catalog/*.cat": raiseCatalog} {
+	for pattern, raise := range map[string]func([]byte){segmentFiles: raiseSegment, manifestFiles: raiseManifest, "store/*/catalog/*.cat": rig.RaiseCatalog} {
 		undo := change(t, s.Data, pattern, raise)
 		before := state(t, store)
 		result := rig.Start(t, rig.Command{Args: []string{"offload", "cat", bucketOf(s.Data), folded}}).Wait()

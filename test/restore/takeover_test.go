@@ -1,8 +1,6 @@
 package restore
 
 import (
-	"encoding/binary"
-	"hash/crc32"
 	"os"
 	"path/filepath"
 	"sync"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/varve/varve/offload"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
+	"github.com/varve/varve/test/internal/rig"
 )
 
 func (c cluster) tryTakeOver(f *forge, without ...string) (report, error) {
@@ -75,9 +74,7 @@ func TestANewerCatalogIsNeverPassedOver(t *testing.T) {
 	raise := func(catalog string) {
 		b, err := os.ReadFile(catalog)
 		require.NoError(t, err)
-		binary.BigEndian.PutUint32(b[8:], 2)
-		end := 16 + binary.BigEndian.Uint32(b[12:])
-		binary.BigEndian.PutUint32(b[end:], crc32.Checksum(b[:end], crc32.MakeTable(crc32.Castagnoli)))
+		rig.RaiseCatalog(b)
 		require.NoError(t, os.WriteFile(catalog, b, 0o644))
 	}
 	f, _ := twoStores(t)

@@ -2,7 +2,9 @@ package rig
 
 import (
 	"bytes"
+	encoding "encoding/binary" // binary is the program
 	"errors"
+	"hash/crc32"
 	"io"
 	"io/fs"
 	"os"
@@ -43,4 +45,11 @@ func unpacked(t testing.TB, object []byte) string {
 		}
 	}
 	return all.String()
+}
+
+// RaiseCatalog makes the bytes of a catalog those of format 2, as far as its header, with the checksum right.
+func RaiseCatalog(b []byte) {
+	encoding.BigEndian.PutUint32(b[8:], 2)
+	end := 16 + encoding.BigEndian.Uint32(b[12:])
+	encoding.BigEndian.PutUint32(b[end:], crc32.Checksum(b[:end], crc32.MakeTable(crc32.Castagnoli)))
 }
