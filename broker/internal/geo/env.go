@@ -33,8 +33,8 @@ type Env struct {
 
 // account is what a broker keeps for a remote's name, whatever becomes of its record.
 type account struct {
-	// window bounds the entries that are read and not yet confirmed. Each remote has its own, so a dead one holds up no other.
-	window                   *budget.Share
+	// memory bounds the entries that are read and not yet confirmed. Each remote has its own, so a dead one holds up no other.
+	memory                   *budget.Share
 	messages, bytes, trimmed atomic.Int64
 	failure                  atomic.Pointer[Failure]
 	complaints               rate.Sometimes
@@ -122,7 +122,7 @@ func (env *Env) enlist(r *replicator) *account {
 	env.mu.Lock()
 	defer env.mu.Unlock()
 	if env.replicators[r] = true; env.accounts[r.remote] == nil {
-		env.accounts[r.remote] = &account{window: budget.NewShare(env.memory), complaints: rate.Sometimes{First: 3, Interval: 10 * time.Second}}
+		env.accounts[r.remote] = &account{memory: budget.NewShare(env.memory), complaints: rate.Sometimes{First: 3, Interval: 10 * time.Second}}
 	}
 	return env.accounts[r.remote]
 }
@@ -149,7 +149,7 @@ func (env *Env) Totals() map[string]*Totals {
 	env.mu.Lock()
 	all, replicators := map[string]*Totals{}, slices.Collect(maps.Keys(env.replicators))
 	for name, a := range env.accounts {
-		all[name] = &Totals{Memory: a.window.Used(), Messages: a.messages.Load(), Bytes: a.bytes.Load(), Trimmed: a.trimmed.Load(), LastFailure: a.failure.Load()}
+		all[name] = &Totals{Memory: a.memory.Used(), Messages: a.messages.Load(), Bytes: a.bytes.Load(), Trimmed: a.trimmed.Load(), LastFailure: a.failure.Load()}
 	}
 	env.mu.Unlock()
 	for _, r := range replicators {

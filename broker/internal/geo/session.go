@@ -19,12 +19,6 @@ import (
 )
 
 const (
-	// firstWindow is what a session may have on its way at first, and again once the remote holds it up. That grows
-	// by what is confirmed. So partitions that the remote refuses leave the memory to those that it takes.
-	firstWindow = 64 << 10
-	// queueTime is how much longer than a session's quickest a flight may take before the window shrinks.
-	// So a partition that the remote is slow to take has about that long of its own traffic on the way.
-	queueTime = time.Second
 	// laneBytes is how much a stream has on its way before the next is used.
 	laneBytes = 2 << 20
 	// flightBytes is charged for each request besides its entries, which bounds their number.
@@ -52,10 +46,9 @@ type session struct {
 	lanes    []*lane
 
 	// Guarded by the set's mu.
-	flights          deque.Deque[flight]
-	window, underWay int64
-	quickest         time.Duration // of the flights that have landed
-	worked           bool          // something was confirmed, or there was nothing to send
+	flights deque.Deque[flight]
+	window  window
+	worked  bool // something was confirmed, or there was nothing to send
 	telling
 }
 
@@ -79,7 +72,7 @@ type flight struct {
 
 func (s *session) run(ctx context.Context) error {
 	s.ctx, s.cancel = context.WithCancelCause(s.link.show(ctx))
-	s.room, s.window, s.reader = make(chan struct{}, 1), firstWindow, s.set.log.NewReader()
+	s.room, s.window, s.reader = make(chan struct{}, 1), newWindow(s.account.memory.Size()/4*3), s.set.log.NewReader()
 	err := s.connect()
 	for err == nil {
 		err = s.sendNext()
@@ -90,7 +83,7 @@ func (s *session) run(ctx context.Context) error {
 	s.set.mu.Unlock()
 	s.receivers.Wait()
 	for s.flights.Len() > 0 {
-		s.account.window.Release(s.flights.PopFront().cost)
+		s.account.memory.Release(s.flights.PopFront().cost)
 	}
 	return context.Cause(s.ctx)
 }
@@ -168,9 +161,9 @@ func (s *session) confirm(mark Place, held string) {
 		s.messages, s.bytes = s.messages+f.messages, s.bytes+f.bytes
 		s.account.messages.Add(f.messages)
 		s.account.bytes.Add(f.bytes)
-		s.account.window.Release(f.cost)
-		f.lane.underWay, s.underWay = f.lane.underWay-f.cost, s.underWay-f.cost
-		s.adjustWindow(f)
+		s.account.memory.Release(f.cost)
+		f.lane.underWay -= f.cost
+		s.window.landed(f.cost, time.Since(f.sentAt))
 		s.worked, s.err = true, nil
 	}
 	if s.flights.Len() > 0 {
@@ -181,19 +174,10 @@ func (s *session) confirm(mark Place, held string) {
 		}
 	}
 	if held != "" {
-		s.window, s.err = firstWindow, errors.New(held)
+		s.window.shrink(firstWindow)
+		s.err = errors.New(held)
 	}
 	nap.Wake(s.room)
-}
-
-// adjustWindow follows the landing of a flight. It needs the set's mu.
-func (s *session) adjustWindow(f flight) {
-	took := time.Since(f.sentAt)
-	if s.quickest = min(cmp.Or(s.quickest, took), took); took < s.quickest+queueTime {
-		s.window = min(s.window+f.cost, s.account.window.Size()/4*3)
-	} else {
-		s.window = max(s.window-f.cost/2, firstWindow)
-	}
 }
 
 // awaitWork returns, once there is something to read and room for it, how much to read.
@@ -202,8 +186,8 @@ func (s *session) awaitWork() (int64, error) {
 		// A broker that doubts whether it is the owner has only acknowledged entries all the same.
 		wait, _ := s.set.log.Growth(s.read.Offset)
 		s.set.mu.Lock()
-		room := s.window - s.underWay
-		if wait != nil && s.underWay == 0 {
+		room := s.window.room()
+		if wait != nil && s.flights.Len() == 0 {
 			s.worked, s.err = true, nil
 		}
 		s.set.mu.Unlock()
@@ -224,7 +208,7 @@ func (s *session) sendNext() error {
 	if err != nil {
 		return err
 	}
-	share := s.account.window
+	share := s.account.memory
 	reserved := min(max(size+flightBytes, s.oversize), share.Size())
 	if err := share.Acquire(s.ctx, reserved); err != nil {
 		return err
@@ -351,7 +335,8 @@ func (s *session) send(req *wire.ReplicateRequest, f flight) error {
 	s.read, s.last, f.sentAt = f.next, f.last, time.Now()
 	s.set.mu.Lock()
 	s.flights.PushBack(f)
-	f.lane.underWay, s.underWay, s.oldest = f.lane.underWay+f.cost, s.underWay+f.cost, s.flights.Front().oldest
+	s.window.sent(f.cost)
+	f.lane.underWay, s.oldest = f.lane.underWay+f.cost, s.flights.Front().oldest
 	s.set.mu.Unlock()
 	err := f.lane.stream.Send(req)
 	if errors.Is(err, io.EOF) { // the lane's receiver learns why
