@@ -37,9 +37,9 @@ import (
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/metric"
 	"github.com/varve/varve/internal/objstore"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 	"github.com/varve/varve/metastore"
 )
@@ -213,15 +213,15 @@ func patiently[Part any](ctx context.Context, env *partition.Env, start func() (
 	return part, err
 }
 
-func peering(cfg Config, secret string, log *slog.Logger) (rpc.Peering, error) {
+func peering(cfg Config, secret string, log *slog.Logger) (mesh.Peering, error) {
 	source, err := tlsconf.Load(tlsconf.Files{Cert: cfg.TLSCert, Key: cfg.TLSKey, CA: cfg.TLSCA})
 	if err != nil {
-		return rpc.Peering{}, err
+		return mesh.Peering{}, err
 	}
 	if source != nil && cfg.TLSCert == "" {
-		return rpc.Peering{}, errors.New("a CA is of no use to a broker without a certificate: give --tls-cert and --tls-key too")
+		return mesh.Peering{}, errors.New("a CA is of no use to a broker without a certificate: give --tls-cert and --tls-key too")
 	}
-	return rpc.Peering{TLS: source.LogTo(log), Secret: secret}, nil
+	return mesh.Peering{TLS: source.LogTo(log), Secret: secret}, nil
 }
 
 func pulsarURL(cfg Config) string {

@@ -31,7 +31,7 @@ func claimFolder(dir string) (release func() error, err error) {
 	content, err := os.ReadFile(formatFile)
 	fresh := errors.Is(err, fs.ErrNotExist)
 	if fresh {
-		err = os.MkdirAll(dir, 0o750)
+		err = durable.MakeDir(dir, 0o750)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot use data folder %s: %w; give --data a folder that this user can write", dir, err)

@@ -37,6 +37,8 @@ const (
 	// MaxSize is the size of the largest entry under any configuration: the ceiling
 	// of the message size limit, and room for all that frames a message.
 	MaxSize = highestMessageLimit + 128<<10
+	// MaxFrame is the size of the largest message between Varve's own parts: the largest entry, after a few MiB of others.
+	MaxFrame = MaxSize + 8<<20
 
 	highestMessageLimit = 16 << 20
 

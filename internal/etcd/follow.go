@@ -62,7 +62,7 @@ func (f *Follower) Close() {
 func (f *Follower) load(ctx context.Context) error {
 	var changes []Change
 	present := make(map[string]Revision, len(f.told))
-	at, err := f.store.scan(ctx, f.prefix, "", func(r Record) bool {
+	at, err := f.store.scan(ctx, f.prefix, "", 0, func(r Record) bool {
 		present[r.Key] = r.Revision
 		if f.told[r.Key] != r.Revision {
 			changes = append(changes, Change{Record: r})

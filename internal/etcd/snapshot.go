@@ -8,12 +8,6 @@ import (
 	"google.golang.org/protobuf/proto"
 )
 
-// A snapshot's scan starts with a short page, and sizes the next by the largest record that it has met.
-const (
-	firstPage = 64
-	pageBytes = 2 << 20
-)
-
 // Snapshot reads the store as it was at one revision. Reads fail with ErrUnavailable once etcd has compacted that away.
 type Snapshot struct {
 	store *Store
@@ -37,38 +31,14 @@ func (s Snapshot) Revision() Revision { return s.at }
 
 // Get is Store.Get.
 func (s Snapshot) Get(ctx context.Context, key string, m proto.Message) (Record, error) {
-	resp, err := s.store.get(ctx, root+key, clientv3.WithRev(int64(s.at)))
-	if err != nil {
-		return Record{}, err
-	}
-	if len(resp.Kvs) == 0 {
-		return Record{Key: key, AsOf: s.at}, ErrNotFound
-	}
-	r := recordOf(resp.Kvs[0], int64(s.at))
-	return r, r.Decode(m)
+	r, err := s.store.read(ctx, key, m, clientv3.WithRev(int64(s.at)))
+	r.AsOf = s.at
+	return r, err
 }
 
-// Scan yields the records under a prefix in key order. It holds one page in memory at a time.
+// Scan is Store.Scan of all that is under a prefix.
 func (s Snapshot) Scan(ctx context.Context, prefix string) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		from, end := root+prefix, clientv3.GetPrefixRangeEnd(root+prefix)
-		for page, largest := firstPage, 1; ; page = min(pageBytes/largest+1, scanPage) {
-			resp, err := s.store.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(int64(page)), clientv3.WithRev(int64(s.at)))
-			if err != nil {
-				yield(Record{}, err)
-				return
-			}
-			for _, kv := range resp.Kvs {
-				if !yield(recordOf(kv, int64(s.at)), nil) {
-					return
-				}
-				from, largest = string(kv.Key)+"\x00", max(largest, len(kv.Value))
-			}
-			if !resp.More {
-				return
-			}
-		}
-	}
+	return s.store.records(ctx, prefix, "", s.at)
 }
 
 // Changes yields every change after the snapshot, in order, and keeps nothing in memory. It ends

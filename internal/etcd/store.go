@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"log/slog"
 	"strings"
 	"sync/atomic"
@@ -32,7 +31,6 @@ const (
 	// promptTimeout is how long a caller that has something else to go on waits for etcd.
 	promptTimeout = time.Second
 	retryPause    = 100 * time.Millisecond
-	scanPage      = 1000
 )
 
 var (
@@ -104,7 +102,11 @@ func (r Record) Decode(m proto.Message) error {
 
 // Get reads a record into m. It returns ErrNotFound, and a record of revision Absent, if there is none.
 func (s *Store) Get(ctx context.Context, key string, m proto.Message) (Record, error) {
-	resp, err := s.get(ctx, root+key)
+	return s.read(ctx, key, m)
+}
+
+func (s *Store) read(ctx context.Context, key string, m proto.Message, opts ...clientv3.OpOption) (Record, error) {
+	resp, err := s.get(ctx, root+key, opts...)
 	if err != nil {
 		return Record{}, err
 	}
@@ -147,16 +149,6 @@ func (s *Store) Answers(ctx context.Context) bool {
 	return !errors.Is(err, ErrUnavailable)
 }
 
-// Scan yields the records under a prefix whose keys are greater than after, in key
-// order and as they all were at one moment. It holds one page in memory at a time.
-func (s *Store) Scan(ctx context.Context, prefix, after string) iter.Seq2[Record, error] {
-	return func(yield func(Record, error) bool) {
-		if _, err := s.scan(ctx, prefix, after, func(r Record) bool { return yield(r, nil) }); err != nil {
-			yield(Record{}, err)
-		}
-	}
-}
-
 // Count returns how many records are under a prefix, and the revision at which that was so.
 func (s *Store) Count(ctx context.Context, prefix string) (int64, Revision, error) {
 	resp, err := s.get(ctx, root+prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
@@ -164,29 +156,6 @@ func (s *Store) Count(ctx context.Context, prefix string) (int64, Revision, erro
 		return 0, 0, err
 	}
 	return resp.Count, Revision(resp.Header.GetRevision()), nil
-}
-
-func (s *Store) scan(ctx context.Context, prefix, after string, each func(Record) bool) (Revision, error) {
-	from, end := max(root+prefix, root+after+"\x00"), clientv3.GetPrefixRangeEnd(root+prefix)
-	var at int64
-	for {
-		resp, err := s.get(ctx, from, clientv3.WithRange(end), clientv3.WithLimit(scanPage), clientv3.WithRev(at))
-		if err != nil {
-			return 0, err
-		}
-		if at == 0 {
-			at = resp.Header.GetRevision()
-		}
-		for _, kv := range resp.Kvs {
-			if !each(recordOf(kv, at)) {
-				return Revision(at), nil
-			}
-			from = string(kv.Key) + "\x00"
-		}
-		if !resp.More {
-			return Revision(at), nil
-		}
-	}
 }
 
 // get asks again when it has no prompt answer, since requests go round etcd's members, and only one may have stalled.

@@ -71,7 +71,7 @@ func (r *Repairs) Stop() {
 
 func (r *Repairs) audit(ctx context.Context) {
 	for nap.For(ctx, minAuditPause) == nil {
-		if !r.elected(ctx) {
+		if elected, _ := r.client.meta.Elect(ctx, wire.AuditorKey, &wire.AuditorRecord{}, r.lease()); !elected { // a failure elects nobody
 			r.short.Store(nil)
 			continue
 		}
@@ -99,16 +99,6 @@ func (r *Repairs) audit(ctx context.Context) {
 // bookieStates sums up all that an audit would note about the running bookies.
 func (c *Client) bookieStates() uint64 {
 	return c.premises(Ledger{}, slices.Sorted(maps.Keys(c.leases.View().Records)))
-}
-
-func (r *Repairs) elected(ctx context.Context) bool {
-	meta := r.client.meta
-	stored, err := meta.Get(ctx, wire.AuditorKey, &wire.AuditorRecord{})
-	if errors.Is(err, etcd.ErrNotFound) {
-		_, err = meta.Commit(ctx, etcd.Txn{}.If(wire.AuditorKey, etcd.Absent).PutLeased(wire.AuditorKey, &wire.AuditorRecord{}, r.lease()))
-		return err == nil
-	}
-	return err == nil && stored.Lease == r.lease()
 }
 
 // auditOutcome says how long an audit worked, whether it found nothing amiss, and whether more ledgers wait than there was room for.

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -36,7 +36,7 @@ var (
 // Client is a process's access to ledgers. It keeps a link to each running bookie.
 type Client struct {
 	meta       *etcd.Store
-	peering    rpc.Peering
+	peering    mesh.Peering
 	log        *slog.Logger
 	leases     *etcd.Mirror[*wire.BookieLease]
 	drains     *etcd.Mirror[*wire.DrainRecord]
@@ -63,7 +63,7 @@ type Client struct {
 // Config describes a client. All fields are required.
 type Config struct {
 	Meta    *etcd.Store
-	Peering rpc.Peering
+	Peering mesh.Peering
 	// RepairDelay is how long a bookie may be away before it counts as lost.
 	RepairDelay time.Duration
 	// Dispensable returns nil unless a closed ledger is on record as safe elsewhere.

@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -25,19 +25,19 @@ func endpointOf(lease *wire.BookieLease) endpoint {
 // dialer connects to one bookie.
 type dialer struct {
 	addr    string
-	peering rpc.Peering
+	peering mesh.Peering
 	report  func(error)
 }
 
 // dialer does without TLS for a bookie that has none only on loopback, where a standalone keeps its own.
 // Anywhere else a node with TLS insists on it, and the handshake fails with the remedy.
-func (e endpoint) dialer(peering rpc.Peering, log *slog.Logger) dialer {
+func (e endpoint) dialer(peering mesh.Peering, log *slog.Logger) dialer {
 	d := dialer{addr: e.addr, peering: peering}
 	if at, err := netip.ParseAddrPort(e.addr); err == nil && at.Addr().IsLoopback() && !e.tls {
 		d.peering.TLS = nil
 	}
 	if e.tls || d.peering.TLS != nil {
-		d.report = rpc.LogRefusals(log.With("address", e.addr), "cannot connect to a bookie")
+		d.report = mesh.LogRefusals(log.With("address", e.addr), "cannot connect to a bookie")
 	}
 	return d
 }

@@ -16,8 +16,8 @@ import (
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/etcd/embedded"
 	"github.com/varve/varve/internal/ledger/quorum"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/nettest"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 	"github.com/varve/varve/metastore"
 )
@@ -69,7 +69,7 @@ func (f *fixture) newClient(repairDelay time.Duration) *Client {
 
 func (f *fixture) newClientOf(meta *etcd.Store, repairDelay time.Duration) *Client {
 	never := func(context.Context, Ledger) *Waiver { return nil }
-	c, err := NewClient(f.Context(), Config{Meta: meta, Peering: rpc.Peering{Secret: secret}, RepairDelay: repairDelay, Dispensable: never, Logger: f.log})
+	c, err := NewClient(f.Context(), Config{Meta: meta, Peering: mesh.Peering{Secret: secret}, RepairDelay: repairDelay, Dispensable: never, Logger: f.log})
 	require.NoError(f, err)
 	f.Cleanup(c.Close)
 	return c

@@ -15,8 +15,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -79,7 +79,7 @@ type add struct {
 	tick int
 }
 
-func newLink(ctx context.Context, id string, at endpoint, peering rpc.Peering, log *slog.Logger) (*link, error) {
+func newLink(ctx context.Context, id string, at endpoint, peering mesh.Peering, log *slog.Logger) (*link, error) {
 	l := &link{id: id, endpoint: at, log: log, wake: make(chan struct{}, 1), awaiting: map[addKey][]*add{}}
 	l.dial = at.dialer(peering, log.With("bookie", id))
 	var err error
@@ -254,7 +254,7 @@ func (l *link) takeUnsent() entry.Entry {
 func (l *link) receive(conn net.Conn) error {
 	for in := bufio.NewReader(conn); ; {
 		var resp wire.AddResponse
-		if err := rpc.ReadFrame(in, &resp, rpc.MaxFrame); err != nil {
+		if err := mesh.ReadFrame(in, &resp, entry.MaxFrame); err != nil {
 			return err
 		}
 		for _, result := range resp.GetResults() {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"syscall"
 
+	"github.com/varve/varve/internal/durable"
 	"github.com/varve/varve/internal/names"
 )
 
@@ -48,7 +49,7 @@ func (f folder) fail(verb, name string, err error) error {
 }
 
 func (f folder) prepare(context.Context) error {
-	err := makeDurableDir(filepath.Join(f.dir, rootMark))
+	err := durable.MakeDir(filepath.Join(f.dir, rootMark), dirMode)
 	if errors.Is(err, syscall.ENOTDIR) {
 		return permanent{fmt.Errorf("%w; check the store's URL", err)}
 	}
@@ -79,20 +80,6 @@ func holdsFolders(root *os.Root) bool {
 }
 
 func (folder) Close() error { return nil }
-
-func makeDurableDir(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	parent := filepath.Dir(dir)
-	if err := makeDurableDir(parent); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, dirMode); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return syncAndClose(os.Open(parent))
-}
 
 func syncAndClose(file *os.File, err error) error {
 	if err != nil {

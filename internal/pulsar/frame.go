@@ -8,7 +8,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/census"
 )
 
 // A frame, with big-endian numbers:
@@ -49,7 +49,7 @@ func ParseFrame(frame []byte) (command *Command, rest []byte, _ error) {
 		return nil, nil, fmt.Errorf("%w: its command runs past its end, or is over %d bytes", ErrMalformed, MaxCommand)
 	}
 	command = &Command{}
-	if rpc.Count(encoded, command) != nil || command.UnmarshalVT(encoded) != nil || command.Kind == nil {
+	if census.Foreign(encoded, command) != nil || command.UnmarshalVT(encoded) != nil || command.Kind == nil {
 		return nil, nil, fmt.Errorf("%w: its command is garbled, or lists too much", ErrMalformed)
 	}
 	return command, rest, nil

@@ -7,8 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/census"
 	"github.com/varve/varve/internal/pulsar"
-	"github.com/varve/varve/internal/rpc"
 )
 
 func FuzzFrame(f *testing.F) {
@@ -44,7 +44,7 @@ func FuzzEnvelope(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, encoded, payload []byte) {
 		var e pulsar.Envelope
-		if rpc.Count(encoded, &e) != nil || e.UnmarshalVT(encoded) != nil || e.Check() != nil || e.GetUncompressedSize() > 1<<20 {
+		if census.Foreign(encoded, &e) != nil || e.UnmarshalVT(encoded) != nil || e.Check() != nil || e.GetUncompressedSize() > 1<<20 {
 			return
 		}
 		b := e.Batch(payload)

@@ -7,10 +7,12 @@ import (
 
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/varve/varve/internal/pool"
 )
 
-// fastMessage is a message with generated encoders.
-type fastMessage interface {
+// Message is a message with generated encoders.
+type Message interface {
 	SizeVT() int
 	MarshalToSizedBufferVT([]byte) (int, error)
 	UnmarshalVTUnsafe([]byte) error
@@ -20,7 +22,7 @@ type fastMessage interface {
 // RecvMsg or a connection's Invoke. The message's bytes and strings point into
 // that buffer, and must not be used after Release.
 type Borrowed struct {
-	Message fastMessage
+	Message Message
 	buf     mem.Buffer
 }
 
@@ -52,8 +54,8 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 	case *Frame:
 		m.data.Ref()
 		return slices.Clone(m.data), nil
-	case fastMessage:
-		return encode(m, pool)
+	case Message:
+		return encode(m, pool.Buffers)
 	case watched:
 		return encode(m.message, m.pool)
 	case proto.Message:
@@ -63,19 +65,19 @@ func (codec) Marshal(v any) (mem.BufferSlice, error) {
 	return nil, fmt.Errorf("cannot encode a %T", v)
 }
 
-func encode(m fastMessage, pool mem.BufferPool) (mem.BufferSlice, error) {
+func encode(m Message, from mem.BufferPool) (mem.BufferSlice, error) {
 	size := m.SizeVT()
 	if mem.IsBelowBufferPoolingThreshold(size) {
 		b := make([]byte, size)
 		_, err := m.MarshalToSizedBufferVT(b)
 		return mem.BufferSlice{mem.SliceBuffer(b)}, err
 	}
-	b := pool.Get(size)
+	b := from.Get(size)
 	if _, err := m.MarshalToSizedBufferVT(*b); err != nil {
-		pool.Put(b)
+		from.Put(b)
 		return nil, err
 	}
-	return mem.BufferSlice{mem.NewBuffer(b, pool)}, nil
+	return mem.BufferSlice{mem.NewBuffer(b, from)}, nil
 }
 
 // Unmarshal lets an ordinary message point into one new buffer, which lives as long
@@ -92,9 +94,9 @@ func (codec) Unmarshal(data mem.BufferSlice, v any) error {
 		}
 		return nil
 	case *Borrowed:
-		m.buf = data.MaterializeToBuffer(pool)
+		m.buf = data.MaterializeToBuffer(pool.Buffers)
 		return m.Message.UnmarshalVTUnsafe(m.buf.ReadOnlyData())
-	case fastMessage:
+	case Message:
 		return m.UnmarshalVTUnsafe(join(data))
 	case proto.Message:
 		return proto.Unmarshal(join(data), m)

@@ -15,13 +15,10 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/pool"
 )
 
 const (
-	// MaxFrame is the size of the largest gRPC message between Varve's own parts:
-	// the largest entry, after a few MiB of others.
-	MaxFrame = entry.MaxSize + 8<<20
-
 	// StreamWorkers is how many goroutines a server keeps for calls, which spares short ones the growing of a new stack.
 	StreamWorkers = 64
 
@@ -34,8 +31,10 @@ const (
 	// WriteBuffer is the size of a write to a socket where connections are few.
 	WriteBuffer = 512 << 10
 
-	pingAfter   = 10 * time.Second
-	pingTimeout = 10 * time.Second
+	// PingAfter is how long a connection may be silent before it is probed.
+	PingAfter = 10 * time.Second
+	// PingTimeout is how long a probe may go unanswered.
+	PingTimeout = 10 * time.Second
 )
 
 // Dial returns a connection to addr that connects when first used. Its calls fail
@@ -44,17 +43,17 @@ func Dial(addr string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///"+addr, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithNoProxy(),
-		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(MaxFrame)),
+		grpc.WithDefaultCallOptions(grpc.ForceCodecV2(codec{}), grpc.MaxCallRecvMsgSize(entry.MaxFrame)),
 		grpc.WithStaticStreamWindowSize(StreamWindow),
 		grpc.WithStaticConnWindowSize(connWindow),
 		grpc.WithWriteBufferSize(WriteBuffer),
 		grpc.WithReadBufferSize(readBuffer),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: pingAfter, Timeout: pingTimeout}),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: PingAfter, Timeout: PingTimeout}),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
 			MinConnectTimeout: 5 * time.Second,
 		}),
-		experimental.WithBufferPool(pool),
+		experimental.WithBufferPool(pool.Buffers),
 	}, opts...)...)
 }
 
@@ -62,17 +61,17 @@ func Dial(addr string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
 func NewServer(opts ...grpc.ServerOption) *grpc.Server {
 	return grpc.NewServer(append([]grpc.ServerOption{
 		grpc.ForceServerCodecV2(codec{}),
-		grpc.MaxRecvMsgSize(MaxFrame),
+		grpc.MaxRecvMsgSize(entry.MaxFrame),
 		grpc.MaxHeaderListSize(MaxHeaders),
 		grpc.StaticStreamWindowSize(StreamWindow),
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.WriteBufferSize(WriteBuffer),
 		grpc.ReadBufferSize(readBuffer),
-		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * pingAfter, Timeout: 3 * pingTimeout}),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: pingAfter / 2, PermitWithoutStream: true}),
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 3 * PingAfter, Timeout: 3 * PingTimeout}),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: PingAfter / 2, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 		grpc.NumStreamWorkers(StreamWorkers),
-		experimental.BufferPool(pool),
+		experimental.BufferPool(pool.Buffers),
 	}, opts...)...)
 }
 

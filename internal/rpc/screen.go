@@ -9,6 +9,9 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/varve/varve/internal/census"
+	"github.com/varve/varve/internal/pool"
 )
 
 // MaxHeaders is the size of the largest list of headers that a server takes, as HTTP/2 counts it.
@@ -21,7 +24,7 @@ func Screen(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, handle 
 	// gRPC would inflate a request before the codec sees it, with any compressor that some library has registered.
 	call, ok := grpc.ServerTransportStreamFromContext(stream.Context()).(interface{ RecvCompress() string })
 	if ok && call.RecvCompress() != "" && call.RecvCompress() != encoding.Identity {
-		s.refusal = refuse(codes.Unimplemented, "requests cannot be compressed by gRPC: turn that off, and compress batches instead")
+		s.refusal = status.Error(codes.Unimplemented, "requests cannot be compressed by gRPC: turn that off, and compress batches instead")
 	}
 	return handle(srv, s)
 }
@@ -59,39 +62,32 @@ func decodeRequest(data mem.BufferSlice, v any) error {
 	if !ok {
 		return fmt.Errorf("cannot decode into a %T", v)
 	}
-	c := census{quota: quotaOf(m)}
-	if size := data.Len(); size > c.quota.bytes {
-		return refuse(codes.InvalidArgument, "a request of %d bytes is over the limit of %d for its kind: send less at a time", size, c.quota.bytes)
+	if err := census.CheckSize(data.Len(), m); err != nil {
+		return refusal{err}
 	}
 	var b []byte
 	if borrowed != nil {
-		borrowed.buf = data.MaterializeToBuffer(pool)
+		borrowed.buf = data.MaterializeToBuffer(pool.Buffers)
 		b = borrowed.buf.ReadOnlyData()
 	} else {
 		b = join(data)
 	}
-	err := c.take(b, shapeOf(m.ProtoReflect().Descriptor()), 0)
+	err := census.Request(b, m)
 	if err != nil {
-		return err
+		return refusal{err}
 	}
-	if fast, ok := m.(fastMessage); ok {
+	if fast, ok := m.(Message); ok {
 		err = fast.UnmarshalVTUnsafe(b)
 	} else {
 		err = proto.Unmarshal(b, m)
 	}
 	if err != nil {
-		return errGarbled
+		return refusal{census.ErrGarbled}
 	}
 	return nil
 }
 
 // refusal is a status error that reads well inside another error too.
-type refusal struct{ status *status.Status }
+type refusal struct{ error }
 
-func refuse(code codes.Code, format string, args ...any) error {
-	return refusal{status.Newf(code, format, args...)}
-}
-
-func (r refusal) Error() string { return r.status.Message() }
-
-func (r refusal) GRPCStatus() *status.Status { return r.status }
+func (r refusal) GRPCStatus() *status.Status { return status.New(codes.InvalidArgument, r.Error()) }

@@ -3,12 +3,14 @@ package rpc
 import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/mem"
+
+	"github.com/varve/varve/internal/pool"
 )
 
 // SendThrough sends a message, and returns once it has left gRPC's queue. An ordinary send
 // returns sooner and blocks in the next, so a peer that has stalled ties up two encoded
 // messages and all that the second was made from. Here it ties up one, and the caller knows for how long.
-func SendThrough(stream grpc.ServerStream, m fastMessage) error {
+func SendThrough(stream grpc.ServerStream, m Message) error {
 	if mem.IsBelowBufferPoolingThreshold(m.SizeVT()) { // gRPC does not say when it is done with these
 		return stream.SendMsg(m)
 	}
@@ -26,16 +28,16 @@ func SendThrough(stream grpc.ServerStream, m fastMessage) error {
 
 // watched is a message to be encoded into a buffer of its own pool.
 type watched struct {
-	message fastMessage
+	message Message
 	pool    watchedPool
 }
 
 // watchedPool lends one buffer, and is closed when that comes back.
 type watchedPool chan struct{}
 
-func (watchedPool) Get(length int) *[]byte { return pool.Get(length) }
+func (watchedPool) Get(length int) *[]byte { return pool.Borrow(length) }
 
 func (gone watchedPool) Put(b *[]byte) {
-	pool.Put(b)
+	pool.GiveBack(b)
 	close(gone)
 }

@@ -46,7 +46,7 @@ func (f Folder) Init(expires time.Time) (Issued, error) {
 	if err != nil {
 		return Issued{}, err
 	}
-	if err := os.MkdirAll(string(f), 0o700); err != nil {
+	if err := durable.MakeDir(string(f), 0o700); err != nil {
 		return Issued{}, fmt.Errorf("%w: give a folder that this user can write", err)
 	}
 	files := f.files(caName)

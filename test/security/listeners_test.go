@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/status"
 
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/tlsconf"
 	"github.com/varve/varve/internal/tlstest"
 	"github.com/varve/varve/internal/wire"
@@ -57,7 +57,7 @@ func (m *member) probe(t *testing.T, files tlsconf.Files, secret string) error {
 }
 
 func (m *member) greet(t *testing.T, files tlsconf.Files, secret string) error {
-	conn, err := rpc.Peering{TLS: tlstest.Load(t, files), Secret: secret}.DialBare(t.Context(), m.BookieAddr, m.bookieID, nil)
+	conn, err := mesh.Peering{TLS: tlstest.Load(t, files), Secret: secret}.DialBare(t.Context(), m.BookieAddr, m.bookieID, nil)
 	if err != nil {
 		return err
 	}

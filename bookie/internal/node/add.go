@@ -12,7 +12,7 @@ import (
 
 	"github.com/varve/varve/bookie/internal/store"
 	"github.com/varve/varve/internal/entry"
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/pool"
 )
 
 const (
@@ -102,8 +102,8 @@ func (a *addStream) receive(conn io.Reader) error {
 }
 
 func (a *addStream) receiveEntry(in *bufio.Reader, size int) error {
-	b := rpc.Borrow(size)
-	defer rpc.GiveBack(b)
+	b := pool.Borrow(size)
+	defer pool.GiveBack(b)
 	if _, err := io.ReadFull(in, *b); err != nil {
 		return err
 	}

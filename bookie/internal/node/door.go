@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/tap"
 
 	"github.com/varve/varve/internal/lobby"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/rpc"
 )
 
@@ -22,7 +23,7 @@ var (
 
 // newServer returns a server that judges each call by its headers, before any of its messages is read.
 func (n *Node) newServer() *grpc.Server {
-	bare := rpc.BareServer{Admit: n.admitBare, Serve: func(conn net.Conn) { n.background.Go(func() { n.serveAdds(conn) }) }}
+	bare := mesh.BareServer{Admit: n.admitBare, Serve: func(conn net.Conn) { n.background.Go(func() { n.serveAdds(conn) }) }}
 	return rpc.NewServer(n.peering.CredentialsWith(bare), grpc.InTapHandle(func(ctx context.Context, _ *tap.Info) (context.Context, error) {
 		if !n.peering.IsNode(ctx) {
 			return ctx, errStranger

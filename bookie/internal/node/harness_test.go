@@ -18,7 +18,7 @@ import (
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/etcd/embedded"
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -79,7 +79,7 @@ func (r *rig) tryStart(pace Pace) error {
 		return err
 	}
 	r.Cleanup(func() { require.NoError(r, n.Close()) })
-	conn, err := rpc.Peering{TLS: n.peering.TLS, Secret: secret}.Dial(r.config.Advertise)
+	conn, err := mesh.Peering{TLS: n.peering.TLS, Secret: secret}.Dial(r.config.Advertise)
 	require.NoError(r, err)
 	r.Cleanup(func() { require.NoError(r, conn.Close()) })
 	r.Node, r.client = n, wire.NewBookieServiceClient(conn)
@@ -88,7 +88,7 @@ func (r *rig) tryStart(pace Pace) error {
 }
 
 func (r *rig) dialBare(secret, bookie string) (net.Conn, error) {
-	conn, err := rpc.Peering{TLS: r.peering.TLS, Secret: secret}.DialBare(r.ctx, r.config.Advertise, bookie, nil)
+	conn, err := mesh.Peering{TLS: r.peering.TLS, Secret: secret}.DialBare(r.ctx, r.config.Advertise, bookie, nil)
 	if err == nil {
 		r.Cleanup(func() { _ = conn.Close() })
 	}
@@ -146,7 +146,7 @@ func (r *rig) send(entries ...[]byte) {
 
 func (r *rig) nextResponse() (*wire.AddResponse, error) {
 	resp := new(wire.AddResponse)
-	return resp, rpc.ReadFrame(r.stream, resp, rpc.MaxFrame)
+	return resp, mesh.ReadFrame(r.stream, resp, entry.MaxFrame)
 }
 
 func (r *rig) receive(count int) (results []*wire.AddResult) {

@@ -20,8 +20,8 @@ import (
 	"github.com/varve/varve/internal/disk"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/lobby"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 )
 
@@ -75,7 +75,7 @@ type Node struct {
 	waiting  *budget.Share // entries that wait for their ledger's admission
 	doomed   doomed
 	dropped  chan struct{} // wakes compaction
-	peering  rpc.Peering
+	peering  mesh.Peering
 	server   *grpc.Server
 	presence *etcd.Presence
 	syncs    prometheus.Histogram
@@ -160,7 +160,7 @@ func (n *Node) open(ctx context.Context) error {
 	if cluster.secret == "" {
 		return errors.New("etcd holds no cluster's secret, so no broker could call: point --meta at the cluster's etcd")
 	}
-	n.peering = rpc.Peering{TLS: source.LogTo(n.log), Secret: cluster.secret}
+	n.peering = mesh.Peering{TLS: source.LogTo(n.log), Secret: cluster.secret}
 	return n.folders.Establish()
 }
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/varve/varve/bookie/internal/store"
 	"github.com/varve/varve/internal/entry"
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -128,7 +128,7 @@ func (r *results) send(group []result, syncErr error) {
 		}
 	}
 	r.response.Results = out[:len(group)]
-	if rpc.WriteFrame(r.conn, &r.response) != nil {
+	if mesh.WriteFrame(r.conn, &r.response) != nil {
 		r.end()
 	}
 }

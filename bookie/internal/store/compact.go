@@ -11,6 +11,7 @@ import (
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/pool"
 )
 
 const (
@@ -164,7 +165,7 @@ func (m *move) step(c *index.Change) error {
 		return err
 	}
 	candidates, damaged, buf, err := m.loadAll(ledger, locs)
-	defer buf.release()
+	defer pool.GiveBack(buf)
 	if err != nil {
 		m.done, m.unreadable = true, err // no reason to stop the store
 		return nil
@@ -178,6 +179,6 @@ func (m *move) step(c *index.Change) error {
 		}
 	}
 	marked, err := m.markDamaged(c, ledger, damaged)
-	m.moved, m.marked = m.moved+len(buf.bytes), m.marked+marked
+	m.moved, m.marked = m.moved+len(*buf), m.marked+marked
 	return err
 }

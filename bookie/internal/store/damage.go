@@ -12,6 +12,7 @@ import (
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/pool"
 )
 
 // scrubStep is the most that Scrub reads at once, but for one large entry.
@@ -117,8 +118,8 @@ func (s *Store) scrubLog(ctx context.Context, id entrylog.ID, pace func(context.
 			return err
 		}
 		_, damaged, buf, err := s.loadAll(ledger, locs)
-		size := len(buf.bytes)
-		if buf.release(); err == nil {
+		size := len(*buf)
+		if pool.GiveBack(buf); err == nil {
 			err = s.recordDamage(ledger, damaged)
 		}
 		if err != nil && !errors.Is(err, errMoved) {

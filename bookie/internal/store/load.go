@@ -2,33 +2,12 @@ package store
 
 import (
 	"errors"
-	"math/bits"
-	"sync"
 
 	"github.com/varve/varve/bookie/internal/entrylog"
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/pool"
 )
-
-// buffers holds buffers for reading, by the power of two of their capacity.
-var buffers [bits.UintSize]sync.Pool
-
-type buffer struct{ bytes []byte }
-
-func borrow(size int) *buffer {
-	class := bits.Len(uint(size - 1))
-	if b, ok := buffers[class].Get().(*buffer); ok {
-		b.bytes = b.bytes[:size]
-		return b
-	}
-	return &buffer{bytes: make([]byte, size, 1<<class)}
-}
-
-func (b *buffer) release() {
-	if b != nil {
-		buffers[bits.Len(uint(cap(b.bytes)-1))].Put(b)
-	}
-}
 
 // load reads into buf those candidates that are in entry logs, one read for each run,
 // and checks them. It returns the locations that do not hold what they should.
@@ -75,13 +54,13 @@ func checkEntry(data []byte, ledger, id int64) error {
 }
 
 // loadAll is load for entries that are all in logs. The caller releases the buffer, also after an error.
-func (s *Store) loadAll(ledger int64, locs []index.Location) ([]candidate, []index.Location, *buffer, error) {
+func (s *Store) loadAll(ledger int64, locs []index.Location) ([]candidate, []index.Location, *[]byte, error) {
 	candidates, size := make([]candidate, len(locs)), 0
 	for i, l := range locs {
 		candidates[i].Location = l
 		size += l.Size
 	}
-	buf := borrow(size)
-	damaged, err := s.load(ledger, candidates, buf.bytes)
+	buf := pool.Borrow(size)
+	damaged, err := s.load(ledger, candidates, *buf)
 	return candidates, damaged, buf, err
 }

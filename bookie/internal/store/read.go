@@ -10,6 +10,7 @@ import (
 
 	"github.com/varve/varve/bookie/internal/index"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/pool"
 )
 
 const (
@@ -30,7 +31,7 @@ type Answer struct {
 
 	store  *Store
 	tables []*table
-	buffer *buffer
+	buffer *[]byte
 	taken  int64 // from the share for reads
 }
 
@@ -41,7 +42,7 @@ func (a *Answer) Release() {
 		a.store.unpin(t)
 	}
 	a.store.mu.Unlock()
-	a.buffer.release()
+	pool.GiveBack(a.buffer)
 	if a.taken > 0 {
 		a.store.reads.Release(a.taken)
 	}
@@ -166,8 +167,8 @@ func (s *Store) readLogs(ctx context.Context, a *Answer, ledger int64, candidate
 	if err := s.reads.Acquire(ctx, int64(size)); err != nil {
 		return err
 	}
-	a.taken, a.buffer = int64(size), borrow(size)
-	damaged, err := s.load(ledger, candidates, a.buffer.bytes)
+	a.taken, a.buffer = int64(size), pool.Borrow(size)
+	damaged, err := s.load(ledger, candidates, *a.buffer)
 	if err != nil {
 		return err
 	}

@@ -4,8 +4,6 @@ package attach
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 
@@ -66,7 +64,6 @@ func find(ctx context.Context, env *partition.Env, finder *history.Finder, sourc
 	return catalog, t.CatalogTopic, err
 }
 
-// create checks all that it can before it adds the store, so that a refusal leaves nothing behind.
 func create(ctx context.Context, env *partition.Env, name names.Topic, catalog *history.Catalog, source *wire.CatalogTopic) (registry.Topic, error) {
 	switch t, err := env.Registry.Topic(ctx, name); {
 	case err == nil && t.Attachment.GetUid() == source.GetRecord().GetUid():
@@ -76,48 +73,9 @@ func create(ctx context.Context, env *partition.Env, name names.Topic, catalog *
 	case fault.KindOf(err) != fault.NotFound:
 		return t, err
 	}
-	txn, err := free(ctx, env, name)
-	if err != nil {
-		return registry.Topic{}, err
-	}
-	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, env.Meta, etcd.Txn{})
-	if err != nil {
-		return registry.Topic{}, err
-	}
-	var store wire.StoreRecord
-	stored, err := env.Meta.Get(ctx, wire.StorePrefix+local.Name, &store)
-	if errors.Is(err, etcd.ErrNotFound) || store.GetRemoving() {
-		err = etcd.ErrConflict
-	}
-	if err != nil {
-		return registry.Topic{}, err
-	}
-	var uid [8]byte
-	_, _ = rand.Read(uid[:]) // never fails
-	if schemas := source.GetSchemas(); schemas != nil {
-		txn = txn.Put(wire.SchemasKey(hex.EncodeToString(uid[:])), schemas)
-	}
-	_, err = env.Meta.Commit(ctx, txn.If(stored.Key, stored.Revision).Put(wire.TopicPrefix+name.String(), &wire.TopicRecord{
-		Uid: hex.EncodeToString(uid[:]), Partitions: min(max(source.GetRecord().GetPartitions(), 1), registry.MaxPartitions),
-		Partitioned: source.GetRecord().GetPartitioned(),
-		Attachment:  &wire.Attachment{Store: local.Name, Cluster: catalog.Header.GetCluster(), Topic: source.GetName(), Uid: source.GetRecord().GetUid()},
-	}))
-	if err != nil {
-		return registry.Topic{}, err
-	}
-	return env.Registry.Topic(ctx, name)
-}
-
-// free returns the conditions under which a topic can get a name.
-func free(ctx context.Context, env *partition.Env, name names.Topic) (etcd.Txn, error) {
-	txn, err := env.Registry.GuardNewTopic(ctx, name)
+	t, err := env.Registry.CreateAttached(ctx, name, catalog, source)
 	if fault.KindOf(err) == fault.NotFound {
-		return txn, fmt.Errorf("%w; or choose another name with --as", err)
-	} else if err != nil {
-		return txn, err
+		err = fmt.Errorf("%w; or choose another name with --as", err)
 	}
-	if _, err := env.Meta.Get(ctx, wire.FencingPrefix+name.String(), &wire.DeletionRecord{}); !errors.Is(err, etcd.ErrNotFound) {
-		return txn, cmp.Or(err, fault.New(fault.Unavailable, "an earlier topic %s is still being deleted: try again", name))
-	}
-	return txn, nil
+	return t, err
 }

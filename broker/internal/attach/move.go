@@ -3,14 +3,10 @@ package attach
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"time"
 
-	"google.golang.org/protobuf/proto"
-
 	"github.com/varve/varve/broker/internal/registry"
-	"github.com/varve/varve/broker/internal/restore"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/history"
 	"github.com/varve/varve/internal/wire"
@@ -58,32 +54,10 @@ func (s *source) moveTo(ctx context.Context, url string) bool {
 	if err != nil || cluster == s.cluster && catalog.Header.GetSequence() < s.sequence {
 		return false
 	}
-	local, err := restore.ForeignStore{Catalog: catalog, Name: catalog.Home}.Register(ctx, s.all.env.Meta, etcd.Txn{})
+	local, err := s.all.env.Registry.RegisterStore(ctx, registry.ForeignStore{Catalog: catalog, Name: catalog.Home}, etcd.Txn{})
 	if err != nil {
 		return false
 	}
 	s.store, s.cluster, s.sequence, s.seen, s.searched = local.Name, cluster, catalog.Header.GetSequence(), 0, time.Time{}
 	return true
-}
-
-// record writes into a topic's attachment where its source is found now. After a conflict, the next call does.
-func (s *Sources) record(ctx context.Context, topic registry.Topic, at sourceKey) error {
-	var (
-		rec   wire.TopicRecord
-		store wire.StoreRecord
-	)
-	stored, err := s.env.Meta.Get(ctx, wire.TopicPrefix+topic.Name.String(), &rec)
-	if err != nil || rec.GetUid() != topic.UID || !proto.Equal(rec.GetAttachment(), topic.Attachment) {
-		return err
-	}
-	used, err := s.env.Meta.Get(ctx, wire.StorePrefix+at.store, &store)
-	if err != nil || store.GetRemoving() {
-		return err
-	}
-	rec.Attachment.Store, rec.Attachment.Cluster = at.store, at.cluster
-	_, err = s.env.Meta.Commit(ctx, etcd.Txn{}.If(stored.Key, stored.Revision).If(used.Key, used.Revision).Put(stored.Key, &rec))
-	if errors.Is(err, etcd.ErrConflict) {
-		return nil
-	}
-	return err
 }

@@ -210,7 +210,7 @@ func (s *source) localize(ctx context.Context, catalog *history.Catalog, stores 
 	for _, a := range p.GetSpans() {
 		name := a.GetSpan().GetSegment().GetStore()
 		if stores[name] == "" {
-			local, err := restore.ForeignStore{Catalog: catalog, Name: name}.Register(ctx, s.all.env.Meta, etcd.Txn{})
+			local, err := s.all.env.Registry.RegisterStore(ctx, registry.ForeignStore{Catalog: catalog, Name: name}, etcd.Txn{})
 			if err != nil {
 				return err
 			}

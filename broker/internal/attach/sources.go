@@ -94,7 +94,7 @@ func (s *Sources) Partition(ctx context.Context, topic registry.Topic, n int) (*
 		return nil, fault.New(fault.Refused, "topic %s was deleted in cluster %s, and its messages go with it: delete %s here too", a.GetTopic(), a.GetCluster(), topic.Name)
 	}
 	if v.at != (sourceKey{a.GetStore(), a.GetCluster()}) {
-		if err := s.record(ctx, topic, v.at); err != nil {
+		if err := s.env.Registry.MoveAttachment(ctx, topic, v.at.store, v.at.cluster); err != nil {
 			return nil, err
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/permit"
 	"github.com/varve/varve/internal/lobby"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/rpc"
 )
 
@@ -20,7 +21,7 @@ import (
 // and has the first request checked before the handler gets it. So no handler has a check to forget.
 type guard struct {
 	desk    permit.Desk
-	peering rpc.Peering
+	peering mesh.Peering
 	audit   *permit.Audit
 }
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/owner"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/nap"
-	"github.com/varve/varve/internal/rpc"
 )
 
 // peerGrace lets the last answers of a broker that has stopped in good order arrive.
@@ -22,7 +22,7 @@ const peerGrace = 100 * time.Millisecond
 // So a forwarded call ends whenever its partition's owner changes: one that hands over ends the call itself.
 type peers struct {
 	table   *owner.Table
-	peering rpc.Peering
+	peering mesh.Peering
 
 	ctx     context.Context
 	stop    context.CancelFunc // called with mu held
@@ -32,7 +32,7 @@ type peers struct {
 	conns map[context.Context]*grpc.ClientConn // by tenure
 }
 
-func newPeers(table *owner.Table, peering rpc.Peering) *peers {
+func newPeers(table *owner.Table, peering mesh.Peering) *peers {
 	p := &peers{table: table, peering: peering, conns: map[context.Context]*grpc.ClientConn{}}
 	p.ctx, p.stop = context.WithCancel(context.Background())
 	return p

@@ -22,6 +22,7 @@ import (
 	"github.com/varve/varve/broker/internal/permit"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/lobby"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 	"github.com/varve/varve/internal/wire"
@@ -48,7 +49,7 @@ type Server struct {
 }
 
 // New returns a server of a broker's partitions, whose every call but those of health goes through a desk.
-func New(env *partition.Env, table *owner.Table, peering rpc.Peering, desk permit.Desk, audit *permit.Audit) *Server {
+func New(env *partition.Env, table *owner.Table, peering mesh.Peering, desk permit.Desk, audit *permit.Audit) *Server {
 	guard := &guard{desk: desk, peering: peering, audit: audit}
 	s := &Server{health: health.NewServer(), router: &router{registry: env.Registry, table: table, peers: newPeers(table, peering)}, open: desk.Gate.Open()}
 	writeBuffer := grpc.WriteBufferSize(int(min(max(env.Read.Size()/stalledConnections, leastWriteBuffer), rpc.WriteBuffer)))

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/connectivity"
 
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -54,7 +54,7 @@ func (e *evictions) reached(address string) {
 // its port refuses a new one. So the partitions of a process that has died move at once, whether or not a client asks.
 // Only the dialer evicts, so a broker that takes the connection and then fails the handshake counts as alive.
 func (t *Table) watchOver(m *member) {
-	report := rpc.LogRefusals(t.env.Logger.With("address", m.address), "cannot connect to another broker")
+	report := mesh.LogRefusals(t.env.Logger.With("address", m.address), "cannot connect to another broker")
 	conn, err := t.peering.DialReporting(m.address, report, grpc.WithIdleTimeout(0), grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
 		if err == nil {

@@ -22,8 +22,8 @@ import (
 	"github.com/varve/varve/broker/internal/partition"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/names"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 )
 
@@ -50,7 +50,7 @@ type Table struct {
 	env       *partition.Env
 	address   string
 	pulsarURL string
-	peering   rpc.Peering
+	peering   mesh.Peering
 	presence  *etcd.Presence
 	followers []*etcd.Follower
 	evictions evictions
@@ -84,7 +84,7 @@ type Self struct {
 	Address string
 	// PulsarURL is where Pulsar's clients reach it, or empty.
 	PulsarURL string
-	Peering   rpc.Peering
+	Peering   mesh.Peering
 }
 
 // Start announces the broker, and begins to take its share of the partitions.

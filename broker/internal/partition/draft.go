@@ -6,9 +6,9 @@ import (
 
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/census"
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/pulsar"
-	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -94,7 +94,7 @@ func (p *Producer) draftOfSent(sent []byte, envelopeSize int) (*draft, error) {
 // decodeEnvelope returns nil for one that is garbled or has too many parts.
 func decodeEnvelope(encoded []byte) *pulsar.Envelope {
 	e := &pulsar.Envelope{}
-	if rpc.Count(encoded, e) != nil || e.UnmarshalVTUnsafe(encoded) != nil {
+	if census.Foreign(encoded, e) != nil || e.UnmarshalVTUnsafe(encoded) != nil {
 		return nil
 	}
 	return e

@@ -28,7 +28,7 @@ func (l *Log) overdue() (span, bool) {
 
 // vouchedFor reports whether a segment has lately been seen in its store. It needs mu.
 func (l *Log) vouchedFor(s span) bool {
-	return !s.damaged && (time.Since(s.offloadedAt) < freshFor || l.rechecked == s.segment.GetName())
+	return !s.damaged && (time.Since(s.offloadedAt) < freshFor || l.offloading.rechecked == s.segment.GetName())
 }
 
 // nextDrop returns the taking of a ledger off the bookies, if that is due. The marks must be able to do
@@ -68,7 +68,7 @@ func (l *Log) nextRecheck() step {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.rechecked = s.segment.GetName()
+		l.offloading.rechecked = s.segment.GetName()
 		return nil
 	}
 }

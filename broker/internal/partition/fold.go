@@ -14,6 +14,14 @@ import (
 // foldAt is how many ledgers must have left the bookies before they are folded. They join the manifest before them if it has room.
 const foldAt = 32
 
+// tidying is what a log remembers between the steps of its history job. It needs the log's mu.
+type tidying struct {
+	settled   bool // there is nothing to fold or move until the spans or the topic change
+	repairs   int  // under way
+	migrated  *migrated
+	unmovable map[int64]error // by ledger, those that the migration has passed over
+}
+
 // nextHistory returns the next piece of work on what is in stores, if any is due. After each
 // failure another kind comes first, so that one which keeps failing stops no other. It needs mu.
 func (l *Log) nextHistory() step {
@@ -21,7 +29,7 @@ func (l *Log) nextHistory() step {
 		return l.nextFollow()
 	}
 	kinds := []func() step{l.nextRecheck, l.nextTrimFold, l.nextLeftover, l.nextFold, l.nextMigration}
-	if l.historySettled {
+	if l.tidying.settled {
 		kinds = kinds[:2] // these come with time
 	}
 	for i := range kinds {
@@ -29,7 +37,7 @@ func (l *Log) nextHistory() step {
 			return work
 		}
 	}
-	l.historySettled, l.migrated = true, nil
+	l.tidying.settled, l.tidying.migrated = true, nil
 	return nil
 }
 
@@ -43,7 +51,7 @@ func (l *Log) nextTrimFold() step {
 // nextLeftover returns the filing of an intent that a failed attempt has left on an offloaded span. It needs mu.
 func (l *Log) nextLeftover() step {
 	i := slices.IndexFunc(l.spans[:l.offloaded], func(s span) bool { return s.upload != nil })
-	if i < 0 || l.repairs > 0 {
+	if i < 0 || l.tidying.repairs > 0 {
 		return nil
 	}
 	s := l.spans[i]

@@ -144,7 +144,7 @@ func (l *Log) loadSpans(ctx context.Context) error {
 		l.spans = append(l.spans, s)
 	}
 	l.countTiers()
-	l.committedAt = l.before(l.offloaded).revision
+	l.offloading.committedAt = l.before(l.offloaded).revision
 	return nil
 }
 

@@ -91,23 +91,11 @@ type Log struct {
 	upkeep, uploads, history, starts, expiry job
 	latest                                   registry.Topic
 
-	// Of offloading.
-	run          *OffloadRun   // the one that reaches furthest
-	forceThrough int64         // ledgers up to this id are offloaded whatever the policy says
-	attempt      attempt       // of the last upload
-	committedAt  etcd.Revision // of the last segment
-	rechecked    string        // the last segment to pass the look before its bookie copy goes
-	checkpoints  checkpoints
-
-	// Of retention: when it last closed a ledger, and when it last found nothing due in a manifest.
-	retentionRolledAt, foldSparedAt time.Time
-
-	// Of the history job.
-	historySettled bool // there is nothing to fold or move until the spans or the topic change
-	repairs        int  // under way
-	migrated       *migrated
-	unmovable      map[int64]error // by ledger, those that the migration has passed over
-	following      following
+	offloading  offloading
+	checkpoints checkpoints
+	retaining   retaining
+	tidying     tidying
+	following   following
 
 	// What the subscriptions were last seen to have acknowledged, and one that had no cursor.
 	floor     int64

@@ -118,7 +118,7 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 func (l *Log) nextUpkeep() step {
 	forRetention := l.open != nil && l.retentionRollDue()
 	if forRetention {
-		l.retentionRolledAt = time.Now()
+		l.retaining.rolledAt = time.Now()
 	}
 	if open := l.open; forRetention || l.rollDue() {
 		return func(ctx context.Context) error { return l.rollIf(ctx, func() bool { return l.open == open }) }

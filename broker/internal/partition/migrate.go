@@ -34,7 +34,7 @@ func (l *Log) migrationLeft() (ledgers, bytes int64) {
 			continue
 		}
 		ledgers, bytes = ledgers+s.ledgers(), bytes+s.bytes()
-		if done := l.migrated; done != nil && done.manifest == s.segment.GetName() && len(done.members) > 0 {
+		if done := l.tidying.migrated; done != nil && done.manifest == s.segment.GetName() && len(done.members) > 0 {
 			// The last one counts until the manifest is committed.
 			ledgers -= min(int64(len(done.members)), s.ledgers()-1)
 			bytes -= min(max(done.members[len(done.members)-1].after.bytes-s.before.bytes, 0), s.bytes()-1)
@@ -45,10 +45,10 @@ func (l *Log) migrationLeft() (ledgers, bytes int64) {
 
 // nextMigration returns the moving of one more ledger, if a migration wants that. It needs mu.
 func (l *Log) nextMigration() step {
-	i := slices.IndexFunc(l.spans[:l.offloaded], func(s span) bool { return l.awaitsMigration(s) && l.unmovable[s.ledger] == nil })
+	i := slices.IndexFunc(l.spans[:l.offloaded], func(s span) bool { return l.awaitsMigration(s) && l.tidying.unmovable[s.ledger] == nil })
 	if i < 0 {
-		for _, err := range l.unmovable { // all the rest has moved, so these are tried again after a pause
-			l.unmovable = nil
+		for _, err := range l.tidying.unmovable { // all the rest has moved, so these are tried again after a pause
+			l.tidying.unmovable = nil
 			return func(context.Context) error { return err }
 		}
 		return nil
@@ -68,10 +68,10 @@ func (l *Log) nextMigration() step {
 		}
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if l.unmovable == nil {
-			l.unmovable = map[int64]error{}
+		if l.tidying.unmovable == nil {
+			l.tidying.unmovable = map[int64]error{}
 		}
-		l.unmovable[s.ledger] = err
+		l.tidying.unmovable[s.ledger] = err
 		return nil
 	}
 }
@@ -106,7 +106,7 @@ func (l *Log) migrateMember(ctx context.Context, topic registry.Topic, s span, p
 	}
 	next := &migrated{manifest: s.segment.GetName(), attempt: topic.Migration.GetAttempt()}
 	l.mu.Lock()
-	if done := l.migrated; done != nil && done.manifest == next.manifest && done.attempt == next.attempt {
+	if done := l.tidying.migrated; done != nil && done.manifest == next.manifest && done.attempt == next.attempt {
 		next.members = slices.DeleteFunc(slices.Clone(done.members), func(m span) bool { return m.ledger < members[0].ledger })
 	}
 	l.mu.Unlock()
@@ -118,7 +118,7 @@ func (l *Log) migrateMember(ctx context.Context, topic registry.Topic, s span, p
 		if m.segment, err = l.copyLedger(ctx, topic, m, previous); err == nil {
 			next.members = append(next.members, m)
 			l.mu.Lock()
-			l.migrated = next
+			l.tidying.migrated = next
 			l.mu.Unlock()
 		}
 		return err

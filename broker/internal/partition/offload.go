@@ -17,6 +17,15 @@ import (
 	"github.com/varve/varve/internal/wire"
 )
 
+// offloading is what a log remembers between uploads. It needs the log's mu.
+type offloading struct {
+	run          *OffloadRun   // the one that reaches furthest
+	forceThrough int64         // ledgers up to this id are offloaded whatever the policy says
+	attempt      attempt       // of the last upload
+	committedAt  etcd.Revision // of the last segment
+	rechecked    string        // the last segment to pass the look before its bookie copy goes
+}
+
 // dueUpload returns the oldest ledger that is in no store, if it should be. It needs mu.
 func (l *Log) dueUpload(policy *registry.Settings) (_ span, due bool) {
 	if policy.Store == "" || l.offloaded == len(l.spans) || !l.spans[l.offloaded].closed() {
@@ -27,7 +36,7 @@ func (l *Log) dueUpload(policy *registry.Settings) (_ span, due bool) {
 		return span{}, false
 	}
 	oldEnough := max(time.Since(s.closedAt), 0) >= policy.OffloadAfterAge
-	return s, s.ledger <= l.forceThrough || oldEnough || l.bytesFrom(l.offloaded) > policy.OffloadAfterBytes
+	return s, s.ledger <= l.offloading.forceThrough || oldEnough || l.bytesFrom(l.offloaded) > policy.OffloadAfterBytes
 }
 
 // offloadLag returns for how long an upload has been due. Of one that its age did not make due, only the tries tell. It needs mu.
@@ -37,8 +46,8 @@ func (l *Log) offloadLag() (lag time.Duration) {
 	if !due {
 		return 0
 	}
-	if l.attempt.ledger == s.ledger {
-		lag = time.Since(l.attempt.began)
+	if l.offloading.attempt.ledger == s.ledger {
+		lag = time.Since(l.offloading.attempt.began)
 	}
 	return max(lag, max(time.Since(s.closedAt), 0)-policy.OffloadAfterAge)
 }
@@ -51,10 +60,10 @@ func (l *Log) nextUpload() step {
 		return nil
 	}
 	// Tries share a name, and write the same bytes, so that a store which keeps failing causes no growing garbage.
-	if l.attempt.ledger != s.ledger || l.attempt.store != policy.Store {
-		l.attempt = attempt{ledger: s.ledger, store: policy.Store, id: archive.NewAttempt(), began: time.Now()}
+	if l.offloading.attempt.ledger != s.ledger || l.offloading.attempt.store != policy.Store {
+		l.offloading.attempt = attempt{ledger: s.ledger, store: policy.Store, id: archive.NewAttempt(), began: time.Now()}
 	}
-	info := l.segmentInfo(s.ledger, l.before(l.offloaded).ledger, l.attempt.id)
+	info := l.segmentInfo(s.ledger, l.before(l.offloaded).ledger, l.offloading.attempt.id)
 	return func(ctx context.Context) error {
 		if err := l.upload(ctx, s, info, policy.Store); err != nil {
 			if ctx.Err() == nil && !voided(err) && !endsLog(err) {

@@ -59,8 +59,8 @@ func (l *Log) Offload(ctx context.Context, before *int64) (*OffloadRun, error) {
 		run.last = min(run.last, max(*before, 1)-1)
 	}
 	run.ledgers, run.bytes = run.left()
-	if run.last >= l.forceThrough {
-		l.forceThrough, l.run = run.last, run
+	if run.last >= l.offloading.forceThrough {
+		l.offloading.forceThrough, l.offloading.run = run.last, run
 	}
 	l.uploads.retryAt, l.upkeep.retryAt, l.history.retryAt = time.Time{}, time.Time{}, time.Time{}
 	l.maintain()
@@ -100,7 +100,7 @@ func (r *OffloadRun) Progress() (Progress, <-chan struct{}, error) {
 	}
 	if policy := l.policy(); ledgers == 0 && l.checkpoints.made >= r.checkpoint {
 		topic, _ := l.env.Registry.Known(l.topic.Name)
-		listed := policy.Store == "" || l.env.Registry.Catalogued(policy.Store) >= max(l.committedAt, l.checkpoints.revision, topic.Revision)
+		listed := policy.Store == "" || l.env.Registry.Catalogued(policy.Store) >= max(l.offloading.committedAt, l.checkpoints.revision, topic.Revision)
 		if p.Finished = listed && (l.dropped >= r.end() || policy.KeepLocal > 0); p.Finished {
 			return p, nil, nil
 		}

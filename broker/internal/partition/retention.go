@@ -26,6 +26,9 @@ const (
 
 var errExpired = errors.New("retention is deleting the ledger")
 
+// retaining says when retention last closed a ledger, and last found nothing due in a manifest. It needs the log's mu.
+type retaining struct{ rolledAt, foldSparedAt time.Time }
+
 // trimState is where the log begins. It is guarded by mu, and changed with the pin held.
 type trimState struct {
 	// base is the last span that was deleted, as far as it bears on those after it.
@@ -89,7 +92,7 @@ func (l *Log) foldExpired(p *registry.Settings, floor int64) bool {
 	oldest := extent{after: totals{s.before.messages + s.fold.GetFirstMessages(), s.before.bytes + s.fold.GetFirstBytes()}, lastTime: s.fold.GetFirstLastTime()}
 	// Where the floor is inside the fold, only its manifest says how many bytes are acknowledged.
 	return l.expiredOf([]span{{extent: oldest}}, p, floor) > 0 ||
-		floor >= oldest.after.messages && s.after.bytes-oldest.after.bytes >= p.RetentionBytes && time.Since(l.foldSparedAt) >= oldLedger
+		floor >= oldest.after.messages && s.after.bytes-oldest.after.bytes >= p.RetentionBytes && time.Since(l.retaining.foldSparedAt) >= oldLedger
 }
 
 // trimFold deletes the expired ledgers of the first span, which is folded. Its manifest stays as it is.
@@ -114,7 +117,7 @@ func (l *Log) trimFold(ctx context.Context) error {
 	l.needed = floor
 	n := min(l.expiredOf(members, policy, floor), len(members)-1)
 	if n == 0 {
-		l.foldSparedAt = time.Now()
+		l.retaining.foldSparedAt = time.Now()
 	}
 	if n == 0 || l.trim.through != 0 || len(l.spans) == 0 || l.spans[0].revision != s.revision || l.spans[0].ledger != s.ledger {
 		l.mu.Unlock()
@@ -148,7 +151,7 @@ func (l *Log) expiredClosed(p *registry.Settings, floor int64) int {
 // retentionRollDue reports whether the open ledger should close so that it can be deleted. It needs mu.
 func (l *Log) retentionRollDue() bool {
 	p, s, age := l.policy(), l.last(), time.Since(l.open.openedAt)
-	if keepsAll(p) || s.entries == 0 || l.needed <= s.before.messages || time.Since(l.retentionRolledAt) < oldLedger {
+	if keepsAll(p) || s.entries == 0 || l.needed <= s.before.messages || time.Since(l.retaining.rolledAt) < oldLedger {
 		return false
 	}
 	return age >= oldLedger && (age >= p.RetentionTime || s.bytes() > p.RetentionBytes) ||
@@ -221,7 +224,7 @@ func (l *Log) commitTrim(ctx context.Context, txn etcd.Txn, last span, apply fun
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	apply(revision)
-	l.trim, l.historySettled = trimState{base: baseOf(base), revision: revision}, false
+	l.trim, l.tidying.settled = trimState{base: baseOf(base), revision: revision}, false
 	l.startOffset.Store(base.GetMessages())
 	l.changed.Announce()
 	return nil

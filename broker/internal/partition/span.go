@@ -124,14 +124,14 @@ func (l *Log) saveSpan(ctx context.Context, txn etcd.Txn, s *span) error {
 	defer l.mu.Unlock()
 	l.spans[l.spanIndex(Position{Ledger: s.ledger, Entry: 0})] = *s
 	if l.countTiers(); s.segment != nil {
-		l.committedAt = revision
+		l.offloading.committedAt = revision
 	}
 	l.changed.Announce()
 	return nil
 }
 
 func (l *Log) countTiers() {
-	l.historySettled = false
+	l.tidying.settled = false
 	for l.offloaded < len(l.spans) && l.spans[l.offloaded].segment != nil {
 		l.offloaded++
 	}

@@ -35,8 +35,8 @@ func (l *Log) Stats(topic registry.Topic) *varvev1.PartitionStats {
 		stats.PendingSince = timestamppb.New(time.Unix(0, cmp.Or(l.spans[l.offloaded].firstTime, l.spans[l.offloaded].lastTime)))
 		stats.FirstPendingLedger = l.spans[l.offloaded].ledger
 	}
-	if l.run != nil {
-		left, _ := l.run.left()
+	if l.offloading.run != nil {
+		left, _ := l.offloading.run.left()
 		stats.RunLedgersLeft = &left
 	}
 	stats.MigratingLedgers, stats.MigratingBytes = l.migrationLeft()

@@ -20,7 +20,7 @@ func (l *Log) Observe(topic registry.Topic) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if topic.Revision > l.latest.Revision {
-		l.latest, l.historySettled, l.history.retryAt = topic, false, time.Time{}
+		l.latest, l.tidying.settled, l.history.retryAt = topic, false, time.Time{}
 	}
 }
 

@@ -139,7 +139,7 @@ func (l *Log) whileRepairing(mend func() error) error {
 	count := func(n int) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.repairs, l.historySettled = l.repairs+n, false
+		l.tidying.repairs, l.tidying.settled = l.tidying.repairs+n, false
 	}
 	count(1)
 	defer count(-1)

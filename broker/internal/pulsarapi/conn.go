@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/pool"
 	"github.com/varve/varve/internal/pulsar"
-	"github.com/varve/varve/internal/rpc"
 )
 
 const (
@@ -105,7 +105,7 @@ type frame struct {
 
 func (c *conn) release(f *frame) {
 	if f.buffer != nil {
-		rpc.GiveBack(f.buffer)
+		pool.GiveBack(f.buffer)
 	}
 	c.backlog.Release(f.weight)
 }
@@ -119,14 +119,14 @@ func (c *conn) read(limit int) (*frame, error) {
 	if size > int64(limit) {
 		return nil, fmt.Errorf("%w: it has %d bytes, and may have %d", pulsar.ErrMalformed, size, limit)
 	}
-	f := &frame{buffer: rpc.Borrow(int(size))}
+	f := &frame{buffer: pool.Borrow(int(size))}
 	_, err := io.ReadFull(c.in, *f.buffer)
 	if err == nil {
 		c.heardAt.Set()
 		f.Command, f.rest, err = pulsar.ParseFrame(*f.buffer)
 	}
 	if f.GetSend() == nil {
-		rpc.GiveBack(f.buffer)
+		pool.GiveBack(f.buffer)
 		f.buffer, f.rest, f.weight = nil, nil, commandOverhead+commandGrowth*size
 		if f.GetListTopics() != nil || f.GetGetSchema() != nil {
 			f.weight += largeAnswer

@@ -105,5 +105,9 @@ func (r *Registry) awaitName(ctx context.Context, name names.Topic) error {
 			return ctx.Err()
 		}
 	}
+	return errStillDeleting(name)
+}
+
+func errStillDeleting(name names.Topic) error {
 	return fault.New(fault.Unavailable, "an earlier topic %s is still being deleted: try again", name)
 }

@@ -46,9 +46,9 @@ func (r *Registry) guardNamespace(ctx context.Context, txn etcd.Txn, ns names.Na
 	return txn.IfCreated(stored.Key, stored.Created), nil
 }
 
-// GuardNewTopic returns the conditions under which a namespace takes one more topic, of a name that
+// guardNewTopic returns the conditions under which a namespace takes one more topic, of a name that
 // has yet to be found free. Whoever creates a topic commits under them, and asks again after a conflict.
-func (r *Registry) GuardNewTopic(ctx context.Context, name names.Topic) (etcd.Txn, error) {
+func (r *Registry) guardNewTopic(ctx context.Context, name names.Topic) (etcd.Txn, error) {
 	txn := etcd.Txn{}.If(topicKey(name), etcd.Absent).If(fencingKey(name), etcd.Absent)
 	txn, err := r.guardNamespace(ctx, txn, name.Namespace)
 	if err != nil {

@@ -36,12 +36,17 @@ type namedStore struct {
 func (s namedStore) writable() bool { return !s.GetReadOnly() && !s.GetRemoving() }
 
 func (r *Registry) readStores(ctx context.Context) (storeSet, error) {
+	return r.readStoresUnder(ctx, etcd.Txn{})
+}
+
+// readStoresUnder returns a set whose turn has a guard's conditions too.
+func (r *Registry) readStoresUnder(ctx context.Context, guard etcd.Txn) (storeSet, error) {
 	cluster := &wire.ClusterRecord{}
 	turn, err := r.meta.Get(ctx, wire.ClusterKey, cluster)
 	if err != nil {
 		return storeSet{}, err
 	}
-	set := storeSet{turn: etcd.Txn{}.If(turn.Key, turn.Revision).Put(turn.Key, cluster)}
+	set := storeSet{turn: guard.If(turn.Key, turn.Revision).Put(turn.Key, cluster)}
 	for stored, err := range r.meta.Scan(ctx, wire.StorePrefix, "") {
 		rec := &wire.StoreRecord{}
 		if err == nil {
@@ -144,6 +149,17 @@ func (r *Registry) Stores(ctx context.Context) ([]*varvev1.Store, error) {
 		}
 	}
 	return stores, nil
+}
+
+// WritableStores returns the names of the stores that take new objects.
+func (r *Registry) WritableStores(ctx context.Context) (writable []string, _ error) {
+	set, err := r.readStores(ctx)
+	for _, s := range set.stores {
+		if s.writable() {
+			writable = append(writable, s.name)
+		}
+	}
+	return writable, err
 }
 
 func (r *Registry) describe(ctx context.Context, name string, rec *wire.StoreRecord) (*varvev1.Store, error) {

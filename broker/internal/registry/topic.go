@@ -153,11 +153,9 @@ func (r *Registry) createTopic(ctx context.Context, name names.Topic, partitions
 	if err := checkPartitions(partitions); err != nil {
 		return Topic{}, err
 	}
-	var uid [8]byte
-	_, _ = rand.Read(uid[:]) // never fails
-	rec := &wire.TopicRecord{Uid: hex.EncodeToString(uid[:]), Partitions: int32(partitions), Partitioned: partitioned}
+	rec := &wire.TopicRecord{Uid: newUID(), Partitions: int32(partitions), Partitioned: partitioned}
 	for {
-		txn, err := r.GuardNewTopic(ctx, name)
+		txn, err := r.guardNewTopic(ctx, name)
 		if err != nil {
 			return Topic{}, err
 		}
@@ -172,6 +170,12 @@ func (r *Registry) createTopic(ctx context.Context, name names.Topic, partitions
 			return Topic{}, err
 		}
 	}
+}
+
+func newUID() string {
+	var uid [8]byte
+	_, _ = rand.Read(uid[:]) // never fails
+	return hex.EncodeToString(uid[:])
 }
 
 // AutoCreate returns the Current topic of a name, and creates it if it is missing and the policy allows that.

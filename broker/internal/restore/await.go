@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -18,13 +17,11 @@ const catalogPatience = 30 * time.Second
 // awaitCatalog returns once this cluster's catalog shows what has been written: after a take-over in the store
 // that was named, where the next restore will look, and otherwise in any. With no store to write to there is none.
 func (r *run) awaitCatalog(ctx context.Context) error {
-	have, err := readStores(ctx, r.env.Meta)
+	stores, err := r.env.Registry.WritableStores(ctx)
 	if err != nil {
 		return err
 	}
-	stores := slices.DeleteFunc(slices.Sorted(maps.Keys(have)), func(name string) bool {
-		return have[name].Value.GetReadOnly() || have[name].Value.GetRemoving() || r.takeOver && name != r.stores[r.catalog.Home].Name
-	})
+	stores = slices.DeleteFunc(stores, func(name string) bool { return r.takeOver && name != r.stores[r.catalog.Home].Name })
 	return r.awaitAny(ctx, stores)
 }
 

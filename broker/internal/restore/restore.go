@@ -55,7 +55,7 @@ type run struct {
 	grants     map[registry.GrantScope]*wire.GrantsRecord
 
 	mu     sync.Mutex
-	stores map[string]LocalStore // by the source's names
+	stores map[string]registry.LocalStore // by the source's names
 }
 
 // Run restores a cluster, or goes on with an unfinished restore. Send must be safe for concurrent use.
@@ -66,7 +66,7 @@ func Run(ctx context.Context, env *partition.Env, req *varvev1.RestoreClusterReq
 	}
 	defer finder.Close()
 	for try := 1; ; try++ {
-		r := &run{env: env, takeOver: req.GetTakeOver(), without: req.GetWithoutStores(), lastTry: try == tries, send: send, finder: finder, stores: map[string]LocalStore{}}
+		r := &run{env: env, takeOver: req.GetTakeOver(), without: req.GetWithoutStores(), lastTry: try == tries, send: send, finder: finder, stores: map[string]registry.LocalStore{}}
 		if err := r.restore(ctx, req.GetSource()); !errors.Is(err, history.ErrReplaced) || r.lastTry {
 			return Classify(err)
 		}

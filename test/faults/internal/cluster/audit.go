@@ -8,7 +8,7 @@ import (
 
 	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/etcd"
-	"github.com/varve/varve/internal/rpc"
+	"github.com/varve/varve/internal/mesh"
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -48,7 +48,7 @@ func (c *Cluster) Audit(ctx context.Context, topics []string) error {
 		if err != nil || rec.Decode(&lease) != nil {
 			return fmt.Errorf("cannot list the bookies: %w", err)
 		}
-		conn, err := rpc.Peering{Secret: cluster.GetSecret()}.Dial(inner(lease.GetAddress()))
+		conn, err := mesh.Peering{Secret: cluster.GetSecret()}.Dial(inner(lease.GetAddress()))
 		if err != nil {
 			return err
 		}

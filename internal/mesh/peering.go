@@ -1,4 +1,5 @@
-package rpc
+// Package mesh connects the nodes of a cluster to one another, by gRPC or bare.
+package mesh
 
 import (
 	"context"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 )
 
@@ -29,7 +31,7 @@ type Peering struct {
 	Secret string
 }
 
-// Dial is the package's Dial for a connection to another node. It shows the node's certificate, and the secret on each call.
+// Dial is rpc.Dial for a connection to another node. It shows the node's certificate, and the secret on each call.
 //
 // Whenever the connection comes up it makes one health check, since a server drops those on which nobody has authenticated.
 func (p Peering) Dial(addr string, opts ...grpc.DialOption) (*grpc.ClientConn, error) {
@@ -38,7 +40,7 @@ func (p Peering) Dial(addr string, opts ...grpc.DialOption) (*grpc.ClientConn, e
 
 // DialReporting is Dial that tells report of each attempt to connect that succeeds (nil) or fails in its handshake.
 func (p Peering) DialReporting(addr string, report func(error), opts ...grpc.DialOption) (*grpc.ClientConn, error) {
-	conn, err := Dial(addr, append([]grpc.DialOption{
+	conn, err := rpc.Dial(addr, append([]grpc.DialOption{
 		grpc.WithTransportCredentials(p.transport(report)),
 		grpc.WithPerRPCCredentials(secret{secretHeader: p.Secret}),
 	}, opts...)...)

@@ -1,17 +1,23 @@
-package rpc
+// Package pool lends byte buffers.
+package pool
 
 import (
 	"math/bits"
 	"sync"
 )
 
-var pool = new(bufferPool)
+// Buffers is the process's one pool. It is one that gRPC can use.
+var Buffers = new(bufferPool)
 
-// Borrow returns a buffer of any content from the pool that gRPC uses, for GiveBack.
-func Borrow(length int) *[]byte { return pool.Get(length) }
+// Borrow returns a buffer of any content, for GiveBack.
+func Borrow(length int) *[]byte { return Buffers.Get(length) }
 
-// GiveBack ends the use of a buffer.
-func GiveBack(b *[]byte) { pool.Put(b) }
+// GiveBack ends the use of a buffer, which may be nil.
+func GiveBack(b *[]byte) {
+	if b != nil {
+		Buffers.Put(b)
+	}
+}
 
 // bufferPool keeps buffers by the power of two of their capacity. gRPC's own pool
 // clears a buffer each time it lends it; every user of this one fills what it takes.

@@ -1,13 +1,17 @@
-package rpc
+// Package census counts what an encoded protobuf message holds before it is decoded, and refuses one that holds too much.
+package census
 
 import (
+	"errors"
+	"fmt"
 	"sync"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/encoding/protowire"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/varve/varve/internal/batch"
+	"github.com/varve/varve/internal/entry"
 	"github.com/varve/varve/internal/wire"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -23,9 +27,30 @@ type quota struct {
 
 var (
 	smallQuota   = quota{bytes: 256 << 10, items: 4096, numbers: 4096, pairs: 4096}
-	publishQuota = quota{bytes: MaxFrame, items: batch.MaxMessages, pairs: 1 << 18}
+	publishQuota = quota{bytes: entry.MaxFrame, items: batch.MaxMessages, pairs: 1 << 18}
 	ackQuota     = quota{bytes: 4 << 20, items: 1 << 16, numbers: 1 << 20}
+	// foreignQuota has room for the largest acknowledgement or envelope that Pulsar's clients send.
+	foreignQuota = quota{items: 1 << 14, numbers: 1 << 16}
 )
+
+// CheckSize returns an error if a client's request of that type may not be so large.
+func CheckSize(size int, request proto.Message) error {
+	if limit := quotaOf(request).bytes; size > limit {
+		return fmt.Errorf("a request of %d bytes is over the limit of %d for its kind: send less at a time", size, limit)
+	}
+	return nil
+}
+
+// Request returns an error if the bytes are no well-formed request of that type, or would decode to too much.
+func Request(b []byte, request proto.Message) error { return quotaOf(request).check(b, request) }
+
+// Foreign is Request for a message of another protocol, whose size the caller has bounded.
+func Foreign(b []byte, m proto.Message) error { return foreignQuota.check(b, m) }
+
+func (q *quota) check(b []byte, m proto.Message) error {
+	c := census{quota: q}
+	return c.take(b, shapeOf(m.ProtoReflect().Descriptor()), 0)
+}
 
 // quotaOf gives the small quota to every request that is not named, so that none is ever without.
 func quotaOf(request protoreflect.ProtoMessage) *quota {
@@ -101,17 +126,18 @@ type census struct {
 	items, numbers, pairs int
 }
 
-var errGarbled = refuse(codes.InvalidArgument, "the request is not well-formed protobuf of the method's type: generate the client from this version's .proto files")
+// ErrGarbled is the error for bytes that are no message of the type.
+var ErrGarbled = errors.New("the request is not well-formed protobuf of the method's type: generate the client from this version's .proto files")
 
 func (c *census) take(b []byte, s shape, depth int) error {
 	if depth > maxDepth {
-		return errGarbled
+		return ErrGarbled
 	}
 	singles, pairs := 0, 0
 	for len(b) > 0 {
 		number, wire, n := protowire.ConsumeTag(b)
 		if n < 0 || wire == protowire.StartGroupType {
-			return errGarbled
+			return ErrGarbled
 		}
 		b = b[n:]
 		var body []byte
@@ -121,7 +147,7 @@ func (c *census) take(b []byte, s shape, depth int) error {
 			n = protowire.ConsumeFieldValue(number, wire, b)
 		}
 		if n < 0 {
-			return errGarbled
+			return ErrGarbled
 		}
 		b = b[n:]
 
@@ -131,13 +157,13 @@ func (c *census) take(b []byte, s shape, depth int) error {
 		case f != nil && f.list:
 			err = c.countList(f, wire, body)
 		case f != nil && wire != f.wire:
-			err = errGarbled
+			err = ErrGarbled
 		case f != nil && f.isMap:
 			pairs++
 			err = c.countPair(f, pairs)
 		default:
 			if singles++; singles > maxSingles {
-				err = refuse(codes.InvalidArgument, "a part of the request has more than the limit of %d fields outside its lists: send each field once", maxSingles)
+				err = fmt.Errorf("a part of the request has more than the limit of %d fields outside its lists: send each field once", maxSingles)
 			}
 		}
 		if err == nil && f != nil && f.inner != nil {
@@ -160,7 +186,7 @@ func (c *census) countList(f *field, wire protowire.Type, body []byte) error {
 	case wire == f.wire:
 		c.numbers++
 	case wire != protowire.BytesType:
-		return errGarbled
+		return ErrGarbled
 	case f.wire == protowire.Fixed32Type && len(body)%4 == 0:
 		c.numbers += len(body) / 4
 	case f.wire == protowire.Fixed64Type && len(body)%8 == 0:
@@ -170,7 +196,7 @@ func (c *census) countList(f *field, wire protowire.Type, body []byte) error {
 			c.numbers += int(^b >> 7) // a varint ends with the first byte whose top bit is clear
 		}
 	default:
-		return errGarbled
+		return ErrGarbled
 	}
 	if c.numbers > c.quota.numbers {
 		return errTooMany(f, c.quota.numbers)
@@ -180,7 +206,7 @@ func (c *census) countList(f *field, wire protowire.Type, body []byte) error {
 
 func (c *census) countPair(f *field, inMessage int) error {
 	if inMessage > batch.MaxProperties {
-		return refuse(codes.InvalidArgument, "a message has more %s than the limit of %d: move some into the value", f.name, batch.MaxProperties)
+		return fmt.Errorf("a message has more %s than the limit of %d: move some into the value", f.name, batch.MaxProperties)
 	}
 	if c.pairs++; c.pairs > c.quota.pairs {
 		return errTooMany(f, c.quota.pairs)
@@ -189,5 +215,5 @@ func (c *census) countPair(f *field, inMessage int) error {
 }
 
 func errTooMany(f *field, limit int) error {
-	return refuse(codes.InvalidArgument, "there are more %s than the limit of %d in a request: send several requests", f.name, limit)
+	return fmt.Errorf("there are more %s than the limit of %d in a request: send several requests", f.name, limit)
 }

@@ -1,4 +1,4 @@
-package rpc
+package mesh
 
 import (
 	"context"
@@ -13,6 +13,8 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/status"
 
+	"github.com/varve/varve/internal/pool"
+	"github.com/varve/varve/internal/rpc"
 	"github.com/varve/varve/internal/tlsconf"
 	"github.com/varve/varve/internal/wire"
 )
@@ -31,7 +33,7 @@ const (
 
 var bareDialer = net.Dialer{
 	Timeout:         greetTimeout,
-	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: pingAfter, Interval: pingTimeout / 2, Count: 2},
+	KeepAliveConfig: net.KeepAliveConfig{Enable: true, Idle: rpc.PingAfter, Interval: rpc.PingTimeout / 2, Count: 2},
 }
 
 // DialBare returns a bare connection that the node with the given id has welcomed. report is as for DialReporting.
@@ -149,10 +151,10 @@ func (c *rewound) Read(p []byte) (int, error) {
 }
 
 // WriteFrame sends a message in one write.
-func WriteFrame(w io.Writer, m fastMessage) error {
+func WriteFrame(w io.Writer, m rpc.Message) error {
 	size := m.SizeVT()
-	b := pool.Get(4 + size)
-	defer pool.Put(b)
+	b := pool.Borrow(4 + size)
+	defer pool.GiveBack(b)
 	binary.BigEndian.PutUint32(*b, uint32(size))
 	if _, err := m.MarshalToSizedBufferVT((*b)[4:]); err != nil {
 		return err
@@ -162,7 +164,7 @@ func WriteFrame(w io.Writer, m fastMessage) error {
 }
 
 // ReadFrame receives a message of at most limit bytes. It reads nothing past it.
-func ReadFrame(r io.Reader, m fastMessage, limit int) error {
+func ReadFrame(r io.Reader, m rpc.Message, limit int) error {
 	var length [4]byte
 	if _, err := io.ReadFull(r, length[:]); errors.Is(err, io.EOF) {
 		return errHungUp
