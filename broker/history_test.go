@@ -31,6 +31,7 @@ func (f *fixture) objects(suffix string) []string {
 }
 
 func TestMigratedObjectsStayUntilTheNewStoresCatalogShowsTheMove(t *testing.T) {
+	t.Parallel()
 	var refuse atomic.Bool
 	refuse.Store(true)
 	s3 := s3test.Fake(t, func(next http.Handler) http.Handler {
@@ -42,7 +43,7 @@ func TestMigratedObjectsStayUntilTheNewStoresCatalogShowsTheMove(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	s3.Setenv(t)
+	s3.Export()
 	f := newFixture(t, varvetest.Config{})
 	f.publish("a")
 	f.moveToStore()

@@ -52,6 +52,7 @@ func (f *fixture) tryConsume(open *varvev1.ConsumeRequest_Open, more ...*varvev1
 func errOf[T any](_ T, err error) error { return err }
 
 func TestOversizedRequestsAreRefusedByName(t *testing.T) {
+	t.Parallel()
 	first := newFixture(t, varvetest.Config{Brokers: 2})
 	messages := slices.Repeat([]*varvev1.Message{{}}, batch.MaxMessages+1)
 	properties := map[string]string{}
@@ -81,6 +82,7 @@ func TestOversizedRequestsAreRefusedByName(t *testing.T) {
 
 // The batch is larger than the share for reads, and its properties would make one response too large for gRPC's default.
 func TestABatchThatExpandsIsReadInPlainMessages(t *testing.T) {
+	t.Parallel()
 	f := newFixture(t, varvetest.Config{Memory: 128 << 20})
 	m := batch.Message{Properties: map[string]string{}}
 	for i := range 128 {

@@ -162,7 +162,7 @@ func TestEmptyMessagesCostTheirEntries(t *testing.T) {
 
 func TestTwoBrokersShareOnePublishRate(t *testing.T) {
 	t.Parallel()
-	const rate, size = 100_000, 2000
+	const rate, size = 100_000, 5000
 	f := newEmptyFixture(t, 2)
 	f.create(topic, 2)
 	require.Len(t, slices.Compact(f.owners(topic)), 2)

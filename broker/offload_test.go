@@ -81,6 +81,7 @@ func TestIdleTopicIsOffloadedAfterARestart(t *testing.T) {
 }
 
 func TestStoreThatFailsLosesNothingAndKeepsNoLeftovers(t *testing.T) {
+	t.Parallel()
 	var mode atomic.Value
 	mode.Store("well")
 	hanging := make(chan struct{}, 1)
@@ -102,7 +103,7 @@ func TestStoreThatFailsLosesNothingAndKeepsNoLeftovers(t *testing.T) {
 			}
 		})
 	})
-	s3.Setenv(t)
+	s3.Export()
 	f := newFixture(t, varvetest.Config{})
 	f.useStore(s3.URL)
 	f.setPolicy(&varvev1.Policy{KeepLocalMillis: new(int64(0))})

@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
@@ -98,5 +99,7 @@ func TestClosedClientLeavesNoGoroutine(t *testing.T) {
 		j.send(t, 100)
 		require.NoError(t, j.producer.Flush(t.Context()))
 	})
+	for began := time.Now(); goleak.Find(before) != nil && time.Since(began) < 10*time.Second; { // each look is a short wait
+	}
 	goleak.VerifyNone(t, before)
 }

@@ -139,9 +139,9 @@ func TestEveryTypeGetsEachMessageOnceThroughPlannedMoves(t *testing.T) {
 
 func TestConsumers(t *testing.T) {
 	t.Parallel()
-	c := varvetest.Start(t, varvetest.Config{Brokers: 2}).Client()
+	c := varvetest.Start(t, varvetest.Config{}).Client() // with a second broker, balancing would move their partitions
 	for name, test := range map[string]func(t *testing.T, c *client.Client, topic string){
-		"refusals": testRefusals, "racing": testRacingExclusives, "failover": testFailover, "held": testHeldThroughAMove,
+		"refusals": testRefusals, "racing": testRacingExclusives, "failover": testFailover,
 		"redelivery": testRedelivery, "delay": testDelay, "seek": testSeek, "deletion": testDeletion,
 		"slow-worker": testSlowWorker, "large": testLargeMessages, "replaced": testReplacedStream,
 		"growth": testGrowth, "quota": testQuota,
@@ -213,7 +213,10 @@ func testFailover(t *testing.T, c *client.Client, topic string) {
 	require.Zero(t, rest[0].Redeliveries, "leaving cleanly is no failure")
 }
 
-func testHeldThroughAMove(t *testing.T, c *client.Client, topic string) {
+func TestMessagesAreHeldThroughAMove(t *testing.T) {
+	t.Parallel()
+	const topic = "t"
+	c := varvetest.Start(t, varvetest.Config{Brokers: 2}).Client()
 	fill(t, c, topic, 6)
 	var consumers []*client.Consumer
 	var held [][]client.Delivery

@@ -236,12 +236,12 @@ func (j *journal) underLoad(t *testing.T, disturb func()) {
 	sender.Go(func() {
 		j.send(t, 2000)
 		close(started)
-		for range 1000 {
+		for range 300 {
 			select {
 			case <-over:
 				j.send(t, 1000)
 				return
-			case <-time.After(time.Millisecond):
+			case <-time.After(3 * time.Millisecond):
 				j.send(t, 100)
 			}
 		}

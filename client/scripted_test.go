@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/child"
 	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -162,9 +163,9 @@ func listen(t testing.TB) net.Listener {
 	return l
 }
 
-// deadAddress returns an address that was ours a moment ago, and where nothing listens now.
+// deadAddress returns an address where nothing listens, and which no other test gets.
 func deadAddress(t *testing.T) string {
-	l := listen(t)
-	require.NoError(t, l.Close())
-	return l.Addr().String()
+	addrs, err := child.FreeAddrs(1)
+	require.NoError(t, err)
+	return addrs[0]
 }

@@ -26,6 +26,7 @@ func metricsOf(t *testing.T, s *server.Server) string {
 }
 
 func TestADeadLetterThatWaitsForTheRateHoldsNoReadMemory(t *testing.T) {
+	t.Parallel()
 	with(t, standalone(t, t.TempDir()), func(s *server.Server, c *client.Client) {
 		ctx, admin := t.Context(), c.Admin()
 		await := func(what string, done func() bool) {

@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -102,7 +103,8 @@ func TestAllRolesInOneProcess(t *testing.T) {
 
 	cli := server.CLI()
 	require.Equal(t, "lake", rig.Object[clusterStatus](cli, "cluster", "status").Name)
-	requireFailure(t, cli.Feed("a\n").Run("produce", "t", "--timeout", "2s"), 1, "bookie")
+	refused, _ := cli.Feed("a\n").GivenUp(2*time.Second, []string{"bookie"}, "produce", "t")
+	requireFailure(t, refused, 1, "bookie")
 	cli.OK("policy", "set", "--default", "--quorum", "1/1/1")
 	requireTopic(cli, "u", "a\n", cli.Feed("a\n").OK("produce", "u", "--print-ids"))
 	requireFailure(t, cli.Run("offload", "run", "u", "--wait"), 1, "store add")

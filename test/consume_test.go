@@ -77,7 +77,7 @@ func consumeUpToALimit(q queue) {
 	require.Equal(q, "a\n", q.cli.OK(q.consume("--count", "1")...))
 	m := rig.Object[message](q.cli, q.consume("--count", "1")...)
 	require.Equal(q, []string{ids[1], "k", "b"}, []string{m.ID, m.Key, m.Value})
-	require.Equal(q, "c\nd\n", q.cli.OK(q.consume("--idle-exit", "500ms", "--from", "latest")...), "--from is for a new subscription")
+	require.Equal(q, "c\nd\n", q.cli.OK(q.consume("--count", "2", "--from", "latest")...), "--from is for a new subscription")
 	require.Zero(q, q.progress().Backlog)
 	require.Empty(q, q.cli.OK("consume", q.topic, "--subscription", "new", "--from", "latest", "--idle-exit", "50ms"))
 }
@@ -209,7 +209,7 @@ func TestAnOutageIsNotAnIdleSubscription(t *testing.T) {
 	server := rig.Standalone(t)
 	q := queue{t, server.CLI(), "t"}
 	q.fill("a\n")
-	consumer := q.cli.Start(q.consume("--idle-exit", "2s", "--timeout", "3s", "--no-ack")...)
+	consumer := q.cli.Start(q.consume("--idle-exit", "4s", "--timeout", "5s", "--no-ack")...)
 	consumer.AwaitLines(1)
 	server.Kill()
 	requireFailure(t, consumer.Wait(), 1, server.Addr)

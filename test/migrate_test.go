@@ -71,6 +71,7 @@ func requireOnlyIn(t *testing.T, cli rig.CLI, topic, store string, list func() [
 // removeStore removes a store, which must leave nothing in it.
 func removeStore(t *testing.T, cli rig.CLI, store string, list func() []string) {
 	t.Helper()
+	require.Equal(t, "Would remove store "+store+".\n", cli.OK("store", "remove", store, "--dry-run"))
 	cli.OK("store", "remove", store)
 	require.Empty(t, list())
 	require.NotContains(t, cli.OK("store", "list", "-o", "json"), `"name":"`+store+`"`)
@@ -96,6 +97,7 @@ func TestMigrationToS3AndBackSurvivesACrash(t *testing.T) {
 	cli.OK("store", "add", "cold", bucket.URL)
 	cli.OK("offload", "policy", "set", "--default", "--store", "cold")
 	requireFailure(t, cli.Run("store", "remove", "default"), 1, "migrate")
+	requireFailure(t, cli.Run("store", "remove", "default", "--dry-run"), 1, "migrate")
 	requireFailure(t, cli.Run("store", "remove", "cold"), 1, "policy")
 	server.Crash() // empties the caches
 	waiter := cli.Start("offload", "migrate", "public/default", "--from", "default", "--to", "cold", "--wait")
@@ -122,9 +124,10 @@ func TestMigrationToS3AndBackSurvivesACrash(t *testing.T) {
 	home := filepath.Join(t.TempDir(), "home")
 	cli.OK("store", "add", "home", "file://"+home)
 	back := cli.Start("offload", "migrate", "t", "--from", "cold", "--to", "home", "--wait", "-o", "json")
-	for !back.Exited() {
+	rig.Await(t, "the way back", func() bool {
 		h.requireReadable(cli)
-	}
+		return back.Exited()
+	})
 	result := back.Wait()
 	requireFailure(t, result, 0, "still sends new ledgers to cold", "--store home")
 	require.Equal(t, []migration{{Ledgers: len(h.ledgers), StillOffloading: 1}}, rig.Decode[migration](t, result.Stdout))

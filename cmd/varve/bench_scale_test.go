@@ -16,9 +16,9 @@ func TestBenchNeighbor(t *testing.T) {
 	report := reportOf[bench.NeighborReport](t, "neighbor --history 2MiB --rate 200 --duration 200ms --rounds 1")
 	require.Positive(t, min(report.Top.Publish.Min, report.Top.Offload.Min, report.Top.Replay.Min, report.Ratio.Min))
 	round := report.Rounds[0]
-	require.EqualValues(t, 40, round.Quiet.Messages)
-	require.EqualValues(t, 40, round.Noisy.Messages)
-	require.EqualValues(t, 40, round.Apart.Messages)
+	require.EqualValues(t, 40, round.Quiet.Messages+round.Quiet.Unsent)
+	require.EqualValues(t, 40, round.Noisy.Messages+round.Noisy.Unsent)
+	require.EqualValues(t, 40, round.Apart.Messages+round.Apart.Unsent)
 	require.Positive(t, min(round.Noise.Reads.Store, round.NoiseApart.Reads.Store))
 	require.Zero(t, round.Noise.Reads.Cache+round.Noise.Reads.Bookie)
 

@@ -36,13 +36,7 @@ The brokers open the URL, so a folder must be one that all of them share.
 Without NAME it checks every store. The exit code is 1 if anything fails.`,
 			Args: positional("[NAME]"),
 		}, checkStores),
-		adminCommand(&cobra.Command{
-			Use:   "remove NAME",
-			Short: "Forget a store that is no longer in use",
-			Long: `Forget a store. It is refused while the store holds history, or a policy or a tenant names it, so no message is lost:
-point those elsewhere, and move the history with "varve offload migrate".`,
-			Args: positional("NAME"),
-		}, removeStore),
+		newStoreRemoveCommand(),
 	)
 }
 
@@ -127,17 +121,36 @@ func storesToCheck(cmd *cobra.Command, admin *client.Admin, args []string) (want
 	return wanted, err
 }
 
-func removeStore(cmd *cobra.Command, admin *client.Admin, args []string) error {
-	if err := checkStoreName(args[0]); err != nil {
-		return err
+func newStoreRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "remove NAME",
+		Short: "Forget a store that is no longer in use",
+		Long: `Forget a store, and delete this cluster's catalogs from it. It is refused while the store holds history, or a policy
+or a tenant names it, so no message is lost: point those elsewhere, and move the history with "varve offload migrate".`,
+		Args: positional("NAME"),
 	}
-	if _, err := admin.RemoveStore(cmd.Context(), &varvev1.RemoveStoreRequest{Name: args[0]}); err != nil {
-		return err
-	}
-	removed := struct {
-		Name string `json:"name"`
-	}{args[0]}
-	return show(cmd, removed, func(w io.Writer) { fmt.Fprintf(w, "Removed store %s.\n", removed.Name) })
+	consent := addConsentFlags(cmd, "do not ask")
+	return adminCommand(cmd, func(cmd *cobra.Command, admin *client.Admin, args []string) error {
+		name, verb := args[0], "Removed"
+		err := checkStoreName(name)
+		if err == nil && consent.previews(cmd) {
+			if _, err = admin.RemoveStore(cmd.Context(), &varvev1.RemoveStoreRequest{Name: name, DryRun: true}); err == nil {
+				err = consent.ask(cmd, fmt.Sprintf("Remove store %s, and delete the catalogs in it?", name))
+			}
+		}
+		if consent.dryRun {
+			verb = "Would remove"
+		} else if err == nil {
+			_, err = admin.RemoveStore(cmd.Context(), &varvev1.RemoveStoreRequest{Name: name})
+		}
+		if err != nil {
+			return err
+		}
+		removed := struct {
+			Name string `json:"name"`
+		}{name}
+		return show(cmd, removed, func(w io.Writer) { fmt.Fprintf(w, "%s store %s.\n", verb, name) })
+	})
 }
 
 func checkStoreName(name string) error {

@@ -15,6 +15,7 @@ import (
 )
 
 func TestReplayVerifiesWhatProduceWrote(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), varvetest.Start(t, varvetest.Config{Bookies: 3}).Client()
 	for _, cfg := range []bench.ProduceConfig{
 		{Count: 3000, Keep: true, Partitions: 3, Producers: 4, Compression: client.LZ4},
@@ -47,6 +48,7 @@ func TestReplayVerifiesWhatProduceWrote(t *testing.T) {
 }
 
 func TestReplayFromEachTier(t *testing.T) {
+	t.Parallel()
 	cluster := varvetest.Start(t, varvetest.Config{})
 	ctx, c := t.Context(), cluster.Client()
 	_, err := c.Admin().AddStore(ctx, &varvev1.AddStoreRequest{Name: "cold", Url: "file://" + t.TempDir()})
@@ -75,6 +77,7 @@ func TestReplayFromEachTier(t *testing.T) {
 }
 
 func TestReplayLeavesOthersTopicsAlone(t *testing.T) {
+	t.Parallel()
 	ctx, c := t.Context(), varvetest.Start(t, varvetest.Config{}).Client()
 	p, err := c.NewProducer(ctx, "orders", client.ProducerConfig{})
 	require.NoError(t, err)
@@ -100,6 +103,7 @@ func topicNames(t *testing.T, c *client.Client) (names []string) {
 }
 
 func TestWorkloadsDeleteOnlyTheTopicsThatTheyCreate(t *testing.T) {
+	t.Parallel()
 	cluster := varvetest.Start(t, varvetest.Config{})
 	c := cluster.Client()
 	_, err := c.Admin().CreateTopic(t.Context(), &varvev1.CreateTopicRequest{Topic: "mine"})
@@ -146,6 +150,7 @@ func TestWorkloadsDeleteOnlyTheTopicsThatTheyCreate(t *testing.T) {
 }
 
 func TestConsumeReadsOneBacklogEveryWay(t *testing.T) {
+	t.Parallel()
 	cluster := varvetest.Start(t, varvetest.Config{})
 	ctx, c, conn := t.Context(), cluster.Client(), client.Config{Servers: cluster.Addrs()}
 	// The backlog must outlast a cluster's policy that would delete it.

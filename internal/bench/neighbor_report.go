@@ -56,12 +56,19 @@ type NeighborTops struct {
 
 // NeighborRound has the measured tenant's turns, and what the other did meanwhile.
 type NeighborRound struct {
-	Quiet Result        `json:"quiet"`
-	Noisy Result        `json:"noisy"`
+	Quiet NeighborTurn  `json:"quiet"`
+	Noisy NeighborTurn  `json:"noisy"`
 	Noise NeighborNoise `json:"noise"`
 	// Apart is the control: the same noise, with the measured tenant on a cluster of its own on the same machine.
-	Apart      Result        `json:"apart"`
+	Apart      NeighborTurn  `json:"apart"`
 	NoiseApart NeighborNoise `json:"noise_apart"`
+}
+
+// NeighborTurn is the measured tenant's work in one turn.
+type NeighborTurn struct {
+	Result
+	// Unsent is as in a ProduceReport.
+	Unsent int64 `json:"unsent"`
 }
 
 // NeighborNoise is the noisy tenant's work in one turn.
@@ -165,12 +172,12 @@ func (r NeighborReport) WriteTable(w io.Writer) error {
 	latency := func(name, target string, of func(Result) float64) []string {
 		return []string{
 			name,
-			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Quiet) }), 2),
-			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy) }), 2),
-			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy) / of(x.Quiet) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Quiet.Result) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy.Result) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Noisy.Result) / of(x.Quiet.Result) }), 2),
 			target,
-			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart) }), 2),
-			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart) / of(x.Quiet) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart.Result) }), 2),
+			spreadCell(spreadBy(r.Rounds, func(x NeighborRound) float64 { return of(x.Apart.Result) / of(x.Quiet.Result) }), 2),
 		}
 	}
 	t.grid([][]string{

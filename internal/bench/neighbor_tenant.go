@@ -78,7 +78,7 @@ func (t *tenantTopic) publish(ctx context.Context, count int64) (Result, error) 
 
 // publishSteadily sends so many messages a second from a process of its own. This one serves the store
 // and takes the replay, and its scheduler's and its collector's delays would count as the cluster's.
-func (t *tenantTopic) publishSteadily(ctx context.Context, program string, rate float64, warmup, duration time.Duration) (Result, error) {
+func (t *tenantTopic) publishSteadily(ctx context.Context, program string, rate float64, warmup, duration time.Duration) (NeighborTurn, error) {
 	var (
 		report ProduceReport
 		stderr strings.Builder
@@ -91,10 +91,10 @@ func (t *tenantTopic) publishSteadily(ctx context.Context, program string, rate 
 		err = json.Unmarshal(out, &report)
 	}
 	if err != nil {
-		return Result{}, cmp.Or(context.Cause(ctx), fmt.Errorf("the measured producer failed (%w): %s", err, stderr.String()))
+		return NeighborTurn{}, cmp.Or(context.Cause(ctx), fmt.Errorf("the measured producer failed (%w): %s", err, stderr.String()))
 	}
 	t.written += report.Warmup + report.Messages
-	return report.Result, nil
+	return NeighborTurn{report.Result, report.Unsent}, nil
 }
 
 func (t *tenantTopic) set(ctx context.Context, policy *varvev1.Policy) error {

@@ -43,7 +43,7 @@ func (r *neighborRun) round(ctx context.Context, x *NeighborRound, rate float64,
 	if far, err = r.apart.newTopic(ctx); err != nil {
 		return err
 	}
-	measure := func(topic *tenantTopic, result *Result) steadyLoad {
+	measure := func(topic *tenantTopic, result *NeighborTurn) steadyLoad {
 		return func(ctx context.Context) (err error) {
 			*result, err = topic.publishSteadily(ctx, r.Program, rate, r.warmup(), r.Duration)
 			return err

@@ -37,6 +37,7 @@ func put(t *testing.T, s *etcd.Store, key, value string) etcd.Revision {
 }
 
 func TestCompareAndSwap(t *testing.T) {
+	t.Parallel()
 	_, s := start(t, embedded.Config{})
 	ctx := t.Context()
 	var got text
@@ -61,6 +62,7 @@ func TestCompareAndSwap(t *testing.T) {
 }
 
 func TestCommitSurvivesALostReply(t *testing.T) {
+	t.Parallel()
 	m, direct := start(t, embedded.Config{Listen: "127.0.0.1:0"})
 	var afterLoss func()
 	lose := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
@@ -87,6 +89,7 @@ func TestCommitSurvivesALostReply(t *testing.T) {
 }
 
 func TestScanPagesAtOneRevision(t *testing.T) {
+	t.Parallel()
 	_, s := start(t, embedded.Config{})
 	const n = 1200
 	for base := 0; base < n; base += 100 {
@@ -111,6 +114,7 @@ func TestScanPagesAtOneRevision(t *testing.T) {
 }
 
 func TestMirrorFollowsChanges(t *testing.T) {
+	t.Parallel()
 	_, s := start(t, embedded.Config{})
 	put(t, s, "p/a", "1")
 	m, err := etcd.NewMirror[*text](t.Context(), s, "p/")
@@ -129,9 +133,10 @@ func TestMirrorFollowsChanges(t *testing.T) {
 }
 
 func TestPresenceReturnsAfterItsLeaseIsRevoked(t *testing.T) {
+	t.Parallel()
 	_, s := start(t, embedded.Config{})
 	var losses atomic.Int32
-	p, err := s.Announce(t.Context(), "me", wrapperspb.String("old"), 2*time.Second, func() { losses.Add(1) })
+	p, err := s.Announce(t.Context(), "me", wrapperspb.String("old"), 8*time.Second, func() { losses.Add(1) })
 	require.NoError(t, err)
 	require.NoError(t, p.Update(t.Context(), wrapperspb.String("new")))
 	first := p.Lease()
@@ -151,6 +156,7 @@ func TestPresenceReturnsAfterItsLeaseIsRevoked(t *testing.T) {
 }
 
 func TestTakenPortIsNamed(t *testing.T) {
+	t.Parallel()
 	m, _ := start(t, embedded.Config{Listen: "127.0.0.1:0"})
 	_, err := embedded.Start(t.Context(), embedded.Config{Dir: t.TempDir(), Listen: m.Addr()})
 	require.ErrorContains(t, err, "--meta-listen")

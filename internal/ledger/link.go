@@ -34,8 +34,9 @@ const (
 	// lateTicks is how long a bookie may owe any one answer.
 	lateTicks = 40
 
-	probePause   = 100 * time.Millisecond
-	probeTimeout = time.Second
+	probePause = 100 * time.Millisecond
+	// probeTimeout is what an add gets, or a bookie could be too slow to return and yet quick enough to stay.
+	probeTimeout = silentTicks * linkTick
 )
 
 // link is the connection to one bookie. All ledgers' adds share one stream, a bare

@@ -61,6 +61,14 @@ func (s Server) Setenv(t testing.TB) {
 	}
 }
 
+// Export is Setenv for as long as the process lives, and for parallel tests too: Env is the same for all servers.
+func (s Server) Export() {
+	for _, pair := range s.Env {
+		key, value, _ := strings.Cut(pair, "=")
+		_ = os.Setenv(key, value) // the keys are good
+	}
+}
+
 // Client returns a plain S3 client of the server, for looking behind a store.
 func (s Server) Client() *s3.Client {
 	return s3.New(s3.Options{

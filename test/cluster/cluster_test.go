@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/varve/varve/client"
 	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
@@ -60,9 +61,13 @@ func (c *cluster) dial(broker *rig.Server) (varvev1.LogServiceClient, varvev1.Ad
 // owners returns who serves each partition.
 func (c *cluster) owners(through *rig.Server) (owners []string) {
 	c.t.Helper()
-	type stats struct{ Partitions []struct{ Owner string } }
-	for _, p := range rig.Object[stats](through.CLI(), "topic", "stats", topic).Partitions {
-		owners = append(owners, p.Owner)
+	conn, err := client.New(client.Config{Servers: []string{through.Addr}})
+	require.NoError(c.t, err)
+	defer conn.Close()
+	stats, err := conn.Admin().GetTopicStats(c.t.Context(), &varvev1.GetTopicStatsRequest{Topic: topic})
+	require.NoError(c.t, err)
+	for _, p := range stats.GetPartitions() {
+		owners = append(owners, p.GetOwner())
 	}
 	return owners
 }

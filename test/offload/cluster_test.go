@@ -61,10 +61,7 @@ func newCluster(t *testing.T) *cluster {
 	c.ctx, cancel = context.WithTimeout(t.Context(), 5*patience)
 	t.Cleanup(cancel)
 	c.s3 = s3test.Fake(t, c.faults.s3)
-	for _, pair := range c.s3.Env { // for reading the stores from this process; they are the same for all tests
-		key, value, _ := strings.Cut(pair, "=")
-		require.NoError(t, os.Setenv(key, value)) //nolint:usetesting // t.Setenv rules out t.Parallel
-	}
+	c.s3.Export() // for reading the stores from this process
 	c.base = rig.NewServer(t, []string{"meta", "bookie"})
 	c.base.Start()
 	c.broker = rig.NewServer(t, []string{"broker"}, "--meta", rig.Relay(t, c.base.MetaAddr, c.faults.etcd), "--lease", "2s")

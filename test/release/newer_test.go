@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -196,8 +197,10 @@ func TestNewerRecordsAreRefusedUntouched(t *testing.T) {
 	before := scan(keys...)
 	require.Len(t, before, len(keys))
 	s.Start()
-	requireRefusal(t, s.CLI().Run("read", recent, "--timeout", "2s"), "a cursor ledger")
-	requireRefusal(t, s.CLI().Run("topic", "recover", recent, "--accept-loss", "--timeout", "2s"), "giving a cursor ledger up")
+	for _, args := range [][]string{{"read", recent}, {"topic", "recover", recent, "--accept-loss"}} {
+		result, _ := s.CLI().GivenUp(2*time.Second, []string{"written by a newer Varve"}, args...)
+		requireRefusal(t, result, "a cursor ledger, for "+args[0])
+	}
 	require.Equal(t, before, scan(keys...))
 	s.Stop()
 	cursors.Format--

@@ -11,6 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/enum"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
 
@@ -22,7 +25,7 @@ type (
 		Ledger, Entries int64
 		State           string
 		Bookies         []string
-		Store           *string
+		Store           string
 	}
 	listedBookie struct {
 		ID, Address, State, Rack string
@@ -41,6 +44,7 @@ type cluster struct {
 	bookies []*bookie
 	brokers []*rig.Server
 	cli     rig.CLI
+	admin   *client.Admin // for what is asked again and again, since each command is a process
 }
 
 type bookie struct {
@@ -73,7 +77,17 @@ func (c *cluster) addBroker(flags ...string) *rig.Server {
 	broker.Start()
 	c.brokers = append(c.brokers, broker)
 	c.cli = (&rig.Cluster{Brokers: c.brokers}).CLI()
+	conn := c.connect(c.cli.Server)
+	c.t.Cleanup(func() { _ = conn.Close() })
+	c.admin = conn.Admin()
 	return broker
+}
+
+func (c *cluster) connect(servers string) *client.Client {
+	c.t.Helper()
+	conn, err := client.New(client.Config{Servers: strings.Split(servers, ","), Timeout: clientTimeout})
+	require.NoError(c.t, err)
+	return conn
 }
 
 func (c *cluster) addBookie(flags ...string) *bookie {
@@ -118,13 +132,19 @@ func setFlags(s *rig.Server, flags ...string) { s.Command.Args = slices.Concat(s
 
 func (c *cluster) status() clusterStatus {
 	c.t.Helper()
-	return rig.Object[clusterStatus](c.cli, "cluster", "status")
+	resp, err := c.admin.GetClusterStatus(c.t.Context(), &varvev1.GetClusterStatusRequest{})
+	require.NoError(c.t, err)
+	status := clusterStatus{UnderReplicated: int(resp.GetUnderReplicated())}
+	for _, b := range resp.GetBookies() {
+		status.Bookies = append(status.Bookies, listedBookie{b.GetId(), b.GetAddress(), enum.Word(b.GetState(), "STATE_"), b.GetRack(), int(b.GetLedgers())})
+	}
+	return status
 }
 
-// listed returns what "bookie list" says of a bookie, which may be nothing.
+// listed returns what the cluster says of a bookie, which may be nothing.
 func (c *cluster) listed(b *bookie) listedBookie {
 	c.t.Helper()
-	for _, listed := range rig.Object[[]listedBookie](c.cli, "bookie", "list") {
+	for _, listed := range c.status().Bookies {
 		if listed.ID == b.id {
 			return listed
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -74,9 +75,9 @@ func TestRecoveryWaitsForTheOneGoodCopy(t *testing.T) {
 	c.brokers[0].Start()
 	c.awaitState(paused, "down")
 	phrases := []string{"to recover ledger", paused.id, damaged.id, "Start its bookies again"}
-	read := c.cli.Start("read", "t", "--timeout", "7s")
-	topic.requireRefusal("7s", phrases...)
-	requireFailure(t, read.Wait(), 1, phrases...)
+	topic.requireRefusal(7*time.Second, phrases...)
+	read, _ := c.cli.GivenUp(7*time.Second, phrases, "read", "t")
+	requireFailure(t, read, 1, phrases...)
 
 	paused.Resume()
 	topic.write(1)

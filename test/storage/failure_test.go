@@ -3,6 +3,7 @@ package storage
 import (
 	"net"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -80,7 +81,7 @@ func TestThreeBookiesWithOneDown(t *testing.T) {
 			ledgers := len(topic.ledgers())
 			topic.write(50)
 			require.GreaterOrEqual(t, len(topic.ledgers()), ledgers+2)
-			require.Positive(t, c.status().UnderReplicated)
+			require.Positive(t, rig.Object[clusterStatus](c.cli, "cluster", "status").UnderReplicated)
 			published := metric(t, broker, publishedBytes)
 
 			away.Start()
@@ -101,7 +102,7 @@ func TestWithTooFewBookiesProducersFailAndThenResume(t *testing.T) {
 	patient := topic.flow()
 	c.bookies[0].Kill()
 	c.bookies[1].Kill()
-	topic.requireRefusal("5s", "too few bookies", c.bookies[0].id, c.bookies[1].id, "Start")
+	topic.requireRefusal(5*time.Second, "too few bookies", c.bookies[0].id, c.bookies[1].id, "Start")
 
 	c.bookies[0].Start()
 	patient.advance()

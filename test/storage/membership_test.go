@@ -20,7 +20,7 @@ func TestPlacementFollowsRacksAndFreeSpace(t *testing.T) {
 		c.addBookie("--rack", rack)
 	}
 	racks := map[string]string{}
-	for _, b := range c.status().Bookies {
+	for _, b := range rig.Object[[]listedBookie](c.cli, "bookie", "list") {
 		racks[b.ID] = b.Rack
 	}
 	topic := c.newTopic("t", "--quorum", "2/2/2", "--roll-entries", "1")
@@ -39,7 +39,7 @@ func TestPlacementFollowsRacksAndFreeSpace(t *testing.T) {
 	topic.write(1)
 	require.Contains(t, topic.lastLedger().Bookies, newcomer.id)
 	c.requireNoCopying()
-	require.Equal(t, old, topic.ledgers()[:len(old)])
+	require.Equal(t, old, rig.Object[[]ledger](c.cli, "topic", "ledgers", "t")[:len(old)])
 	require.Equal(t, 1, c.listed(newcomer).Ledgers)
 	topic.verify()
 }
@@ -77,7 +77,7 @@ func TestALostBookieIsRepairedAfterTheDelay(t *testing.T) {
 		require.Positive(t, metric(t, broker, repairedBytes), "each broker should do a part")
 	}
 	for _, l := range slices.Concat(closed.ledgers(), idle.ledgers()) {
-		require.Nil(t, l.Store)
+		require.Empty(t, l.Store)
 	}
 	c.readFromAlone(spare, closed, idle, offloaded)
 }

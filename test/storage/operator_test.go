@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 
@@ -63,6 +64,7 @@ func TestADrainWithNowhereToGoNamesTheLedgers(t *testing.T) {
 		require.Regexp(t, fmt.Sprintf(`public/default/t +0 +%d +it needs 3 copies`, l.Ledger), asText.Stdout())
 	}
 	require.Equal(t, listedBookie{ID: leaving.id, Address: leaving.BookieAddr, State: "draining", Ledgers: 3}, c.listed(leaving))
+	require.Contains(t, rig.Object[[]listedBookie](c.cli, "bookie", "list"), c.listed(leaving))
 	topic.write(10)
 	require.Contains(t, topic.lastLedger().Bookies, leaving.id, "a drain should never cost a copy")
 
@@ -123,7 +125,7 @@ func TestAcceptingALoss(t *testing.T) {
 		c.awaitState(b, "down")
 	}
 
-	topic.requireRefusal("2s", gone[0].id, gone[1].id, "topic recover --accept-loss")
+	topic.requireRefusal(2*time.Second, gone[0].id, gone[1].id, "topic recover --accept-loss")
 	requireFailure(t, c.cli.Run("topic", "recover", "t"), 2, "for good", "--accept-loss")
 	report := c.cli.OK("topic", "recover", "t", "--accept-loss")
 	require.Regexp(t, fmt.Sprintf(`^PARTITION +LEDGER +LOST\n0 +%d +entries 0 to 4\n0 +%d +any entries from 0 on`, ledgers[0].Ledger, ledgers[2].Ledger), report)

@@ -8,14 +8,15 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/varve/varve/internal/budget"
 	"github.com/varve/varve/test/internal/rig"
 )
 
 func TestIntegrationASlowBookieAtFullLoad(t *testing.T) {
 	t.Parallel()
 	const memory, delay = 128 << 20, 5 * time.Second
-	const sixteenth = memory / 8 * 5 / 16
-	shares := map[string]float64{"publish": 3 * sixteenth, "tail_cache": 5 * sixteenth, "read": 3 * sixteenth, "background": 2 * sixteenth}
+	limits := budget.ForBroker(budget.Usable(memory))
+	shares := map[string]int64{"publish": limits.Publish, "tail_cache": limits.TailCache, "read": limits.Read, "background": limits.Background}
 	c := newCluster(t, 2, "--memory", "128MiB")
 	_, proxy := c.addBookieBehindProxy()
 	topic := c.newTopic("t", "--roll-size", "32MiB")
@@ -35,11 +36,12 @@ func TestIntegrationASlowBookieAtFullLoad(t *testing.T) {
 			require.Contains(t, samples, name)
 			peaks[share] = max(peaks[share], samples[name])
 		}
+		require.Less(t, metric(t, c.brokers[0], "go_memstats_heap_inuse_bytes"), int64(memory), "the heap also holds what no share counts")
 		return flood.over()
 	})
 	require.Positive(t, peaks["publish"], "the samples should have caught entries in flight")
 	for share, limit := range shares {
-		require.LessOrEqual(t, peaks[share], limit, share)
+		require.LessOrEqual(t, peaks[share], float64(limit), share)
 	}
 	rig.Await(t, "the late entries to arrive amid new ones", func() bool {
 		topic.write(1)

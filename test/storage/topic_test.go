@@ -6,13 +6,14 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/enum"
+	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
 
@@ -52,7 +53,8 @@ type receipt struct {
 // newTopic creates a topic, with the flags of "policy set" if there are any.
 func (c *cluster) newTopic(name string, policy ...string) *topic {
 	c.t.Helper()
-	c.cli.OK("topic", "create", name)
+	_, err := c.admin.CreateTopic(c.t.Context(), &varvev1.CreateTopicRequest{Topic: name, Partitions: 1})
+	require.NoError(c.t, err)
 	t := &topic{c: c, name: name, size: 256}
 	if len(policy) > 0 {
 		t.setPolicy(policy...)
@@ -78,18 +80,26 @@ func (t *topic) acknowledged() int {
 
 func (t *topic) roll() {
 	t.c.t.Helper()
-	t.c.cli.OK("topic", "roll", t.name)
+	_, err := t.c.admin.RollTopic(t.c.t.Context(), &varvev1.RollTopicRequest{Topic: t.name})
+	require.NoError(t.c.t, err)
 }
 
-func (t *topic) ledgers() []ledger {
+func (t *topic) ledgers() (all []ledger) {
 	t.c.t.Helper()
-	return rig.Object[[]ledger](t.c.cli, "topic", "ledgers", t.name)
+	for resp, err := range t.c.admin.ListLedgers(t.c.t.Context(), &varvev1.ListLedgersRequest{Topic: t.name}) {
+		require.NoError(t.c.t, err)
+		for _, l := range resp.GetLedgers() {
+			all = append(all, ledger{Ledger: l.GetId(), Entries: l.GetEntries(), State: enum.Word(l.GetState(), "STATE_"), Bookies: l.GetBookies(), Store: l.GetStore()})
+		}
+	}
+	return all
 }
 
 func (t *topic) owner() string {
 	t.c.t.Helper()
-	type stats struct{ Partitions []struct{ Owner string } }
-	return rig.Object[stats](t.c.cli, "topic", "stats", t.name).Partitions[0].Owner
+	resp, err := t.c.admin.GetTopicStats(t.c.t.Context(), &varvev1.GetTopicStatsRequest{Topic: t.name})
+	require.NoError(t.c.t, err)
+	return resp.GetPartitions()[0].GetOwner()
 }
 
 func (t *topic) lastLedger() ledger {
@@ -97,13 +107,6 @@ func (t *topic) lastLedger() ledger {
 	ledgers := t.ledgers()
 	require.NotEmpty(t.c.t, ledgers)
 	return ledgers[len(ledgers)-1]
-}
-
-func (t *topic) connect(servers string) *client.Client {
-	t.c.t.Helper()
-	conn, err := client.New(client.Config{Servers: strings.Split(servers, ","), Timeout: clientTimeout})
-	require.NoError(t.c.t, err)
-	return conn
 }
 
 // flow is a producer that sends in the background.
@@ -118,7 +121,7 @@ type flow struct {
 // start sends count messages by way of some servers, and calls pace after each.
 func (t *topic) start(servers string, count int, pace func(*client.Producer) error) *flow {
 	t.c.t.Helper()
-	conn := t.connect(servers)
+	conn := t.c.connect(servers)
 	t.c.t.Cleanup(func() { _ = conn.Close() })
 	producer, err := conn.NewProducer(t.c.t.Context(), t.name, client.ProducerConfig{})
 	require.NoError(t.c.t, err)
@@ -229,10 +232,10 @@ func (f *flow) stop() {
 }
 
 // requireRefusal requires that a write fails with an error that has each of the phrases.
-func (t *topic) requireRefusal(timeout string, phrases ...string) {
+func (t *topic) requireRefusal(timeout time.Duration, phrases ...string) {
 	t.c.t.Helper()
-	t.refused++
-	result := t.c.cli.Feed(unacknowledged).Run("produce", t.name, "--print-ids", "--timeout", timeout)
+	result, runs := t.c.cli.Feed(unacknowledged).GivenUp(timeout, phrases, "produce", t.name, "--print-ids")
+	t.refused += runs
 	requireFailure(t.c.t, result, 1, phrases...)
 	require.Empty(t.c.t, result.Stdout)
 }
@@ -243,7 +246,7 @@ func (t *topic) verify() {
 	tb.Helper()
 	want := slices.SortedFunc(slices.Values(t.receipts), func(a, b receipt) int { return a.id.Compare(b.id) })
 	require.NotEmpty(tb, want)
-	conn := t.connect(t.c.cli.Server)
+	conn := t.c.connect(t.c.cli.Server)
 	defer conn.Close()
 	reader, err := conn.NewReader(tb.Context(), t.name, client.ReaderConfig{})
 	require.NoError(tb, err)

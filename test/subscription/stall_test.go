@@ -6,6 +6,7 @@ import (
 	"context"
 	"math"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -14,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/client"
+	"github.com/varve/varve/internal/nettest"
+	"github.com/varve/varve/internal/rpc"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
@@ -58,17 +61,26 @@ func TestIntegrationAConsumerThatStopsReading(t *testing.T) {
 	}
 }
 
-// stall attaches a consumer that gives all the credit there is, and reads nothing.
+// stall attaches a consumer that gives all the credit there is, and whose socket is then no longer read.
 func (t *topic) stall(kind varvev1.SubscriptionType) (hangUp func()) {
-	ctx, hangUp := context.WithCancel(t.Context())
-	stream, err := varvev1.NewConsumeServiceClient(t.dial()).Consume(ctx)
+	proxy := nettest.NewProxy(t, t.cli.Server)
+	conn, err := rpc.Dial(proxy.Addr())
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	stream, err := varvev1.NewConsumeServiceClient(conn).Consume(t.Context())
 	require.NoError(t, err)
 	open := &varvev1.ConsumeRequest_Open{Topic: t.name, Subscription: sub, Type: kind, Consumer: "stalled", Batches: true}
 	require.NoError(t, stream.Send(&varvev1.ConsumeRequest{Open: open}))
 	_, err = stream.Recv()
 	require.NoError(t, err)
 	require.NoError(t, stream.Send(&varvev1.ConsumeRequest{Credit: math.MaxInt32}))
-	return hangUp
+	rig.Await(t, "the credit to arrive", func() bool {
+		return slices.ContainsFunc(t.partitions()[0].GetSubscriptions()[0].GetConsumers(), func(c *varvev1.ConsumerStats) bool {
+			return c.GetName() == "stalled" && c.GetCredit() > 0
+		})
+	})
+	proxy.Freeze()
+	return proxy.Sever
 }
 
 func (t *topic) flood(server *rig.Server) {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -34,6 +35,7 @@ func TestEntriesThatWaitForAdmissionAreBounded(t *testing.T) {
 	r.add(refused, makeEntries(1, 2, 600<<10)...)
 	r.add(synced, makeEntries(2, 2, 600<<10)...)
 	close(slow.goOn)
+	r.until("it is admitted", func() bool { return slices.Contains(r.ledgers.settled(), 1) })
 	r.add(synced, makeEntries(1, 2, 600<<10)...)
 	r.until("nothing waits", func() bool { return r.waiting.Used() == 0 })
 }

@@ -251,9 +251,11 @@ func TestRolledBackEtcdLeavesTheStoreAlone(t *testing.T) {
 	for range 2 {
 		stop = f.keep()
 		f.awaitError("--take-over")
-		f.await(func() bool { return f.Registry.RolledBack("dir") })
-		_, err := f.Registry.StoreGuard(etcd.Txn{}, "dir")
-		require.ErrorContains(t, err, "rolled back")
+		f.await(func() bool {
+			_, err := f.Registry.StoreGuard(etcd.Txn{}, "dir")
+			return err != nil && strings.Contains(err.Error(), "rolled back")
+		})
+		require.True(t, f.Registry.RolledBack("dir"))
 		stop()
 		require.Equal(t, files, f.files())
 		marked := f.record("dir")
@@ -268,6 +270,7 @@ func TestRolledBackEtcdLeavesTheStoreAlone(t *testing.T) {
 }
 
 func TestStalledWriterHoldsNothingUpAndUndoesNothing(t *testing.T) {
+	t.Parallel()
 	var stall, garble atomic.Bool
 	stalled, wake := make(chan string, 1), make(chan struct{})
 	s3 := s3test.Fake(t, func(next http.Handler) http.Handler {
@@ -285,7 +288,7 @@ func TestStalledWriterHoldsNothingUpAndUndoesNothing(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	s3.Setenv(t)
+	s3.Export()
 	f := newFixture(t)
 	_, err := f.Registry.AddStore(t.Context(), "s3", s3.URL)
 	require.NoError(t, err)

@@ -34,6 +34,9 @@ func (s *adminService) CheckStore(ctx context.Context, req *varvev1.CheckStoreRe
 }
 
 func (s *adminService) RemoveStore(ctx context.Context, req *varvev1.RemoveStoreRequest) (*varvev1.RemoveStoreResponse, error) {
+	if req.GetDryRun() {
+		return &varvev1.RemoveStoreResponse{}, s.env.Registry.CheckRemovable(ctx, req.GetName())
+	}
 	return &varvev1.RemoveStoreResponse{}, s.env.Registry.RemoveStore(ctx, req.GetName())
 }
 

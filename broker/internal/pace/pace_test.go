@@ -44,6 +44,7 @@ func startBroker(t *testing.T, addr, name string) *broker {
 }
 
 func TestBrokersShareALimitThroughEtcd(t *testing.T) {
+	t.Parallel()
 	member, err := embedded.Start(t.Context(), embedded.Config{Dir: t.TempDir(), Listen: "127.0.0.1:0"})
 	require.NoError(t, err)
 	t.Cleanup(member.Close)

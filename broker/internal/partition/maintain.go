@@ -36,8 +36,10 @@ type job struct {
 // step is a piece of work.
 type step func(context.Context) error
 
-// voided reports whether a step has found that another change made it needless.
-func voided(err error) bool { return errors.Is(err, errOvertaken) || errors.Is(err, errExpired) }
+// voided reports whether a step has found that another change made it needless, or that etcd is too slow for it just now.
+func voided(err error) bool {
+	return errors.Is(err, errOvertaken) || errors.Is(err, errExpired) || errors.Is(err, errNoEtcd)
+}
 
 // endsLog reports whether an error means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
 func endsLog(err error) bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/broker/internal/registry"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/ledger"
@@ -24,8 +25,11 @@ func (o *openLedger) full(p *registry.Settings, before totals, reach extent) boo
 
 // Roll closes the open ledger, if there is one.
 func (l *Log) Roll(ctx context.Context) error {
-	if !l.etcdAnswers(ctx) {
+	if !l.env.LeaseHeld() {
 		return l.describe(errNoEtcd)
+	}
+	if _, err := l.env.Meta.Now(ctx); err != nil { // as etcdAnswers, with the patience of one who has asked for it
+		return fault.Wrap(fault.Unavailable, l.describe(err))
 	}
 	return l.rollIf(ctx, func() bool { return true })
 }

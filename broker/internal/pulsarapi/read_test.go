@@ -174,7 +174,7 @@ func TestOffloadedHistory(t *testing.T) {
 func TestClientsFollowTheirTopicToTheStoreAndToAnotherBroker(t *testing.T) {
 	f := newFixture(t, varvetest.Config{Brokers: 2})
 	f.create(2)
-	f.setPolicy(&varvev1.Policy{Deduplication: new(true), KeepLocalMillis: new(int64(0)), RollEntries: new(int64(7))})
+	f.setPolicy(&varvev1.Policy{Deduplication: new(true), KeepLocalMillis: new(int64(0)), RollEntries: new(int64(37))})
 	p, failures := f.producer(pulsar.ProducerOptions{DisableBatching: true}), make(chan error, 400)
 	tailing := f.subscribe(pulsar.ConsumerOptions{SubscriptionName: "tailing", Type: pulsar.Failover})
 	for i, value := range numbers(0, 400) {

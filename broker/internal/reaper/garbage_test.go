@@ -156,6 +156,7 @@ func TestDamagedTopicIsNotTakenForDeleted(t *testing.T) {
 	f.put(wire.PartitionKey(wire.TrimPrefix, "z", 0), &wire.TrimRecord{Ledger: 1})
 	f.segment("c", "a", 1, "a")
 	f.segment("c", "z", 1, "a")
+	require.NoError(t, os.WriteFile(filepath.Join(f.dir, "c", "catalog"), nil, 0o600)) // so that what is filed stays on file
 	f.startReaper()
 	f.await("the sweep", func() bool { return len(f.keys(wire.GarbagePrefix+"z/")) > 0 })
 	require.Empty(t, f.keys(wire.GarbagePrefix+"a/"))

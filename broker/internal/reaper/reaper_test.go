@@ -191,6 +191,7 @@ func TestUploadThatLandsLateIsDeletedToo(t *testing.T) {
 }
 
 func TestBadStoresAndObjectsHoldUpNothingElse(t *testing.T) {
+	t.Parallel()
 	var healed atomic.Bool
 	released := make(chan struct{})
 	s3 := s3test.Fake(t, func(next http.Handler) http.Handler {
@@ -208,7 +209,7 @@ func TestBadStoresAndObjectsHoldUpNothingElse(t *testing.T) {
 			next.ServeHTTP(w, r)
 		})
 	})
-	s3.Setenv(t)
+	s3.Export()
 	f := newFixture(t)
 	f.addStore("hanging", s3.URL)
 	f.addStore("picky", strings.Replace(s3.URL, "/store?", "/picky?", 1))

@@ -48,6 +48,21 @@ func (r *Registry) RemoveStore(ctx context.Context, name string) error {
 	}
 }
 
+// CheckRemovable returns an error if there is no such store, or something needs it that RemoveStore would not wait for.
+func (r *Registry) CheckRemovable(ctx context.Context, name string) error {
+	set, err := r.readStores(ctx)
+	if err != nil {
+		return err
+	}
+	if store, _ := set.split(name); store.StoreRecord == nil {
+		return errNoStore(fault.NotFound, name)
+	}
+	if err := r.checkUnused(ctx, name); !errors.Is(err, errDeleting) {
+		return err
+	}
+	return nil
+}
+
 func (r *Registry) removeStore(ctx context.Context, name string) error {
 	set, err := r.readStores(ctx)
 	if err != nil {

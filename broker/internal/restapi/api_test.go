@@ -21,6 +21,7 @@ import (
 
 // TestPulsarAdmin has one cluster for all, in which each has a tenant of its own.
 func TestPulsarAdmin(t *testing.T) {
+	t.Parallel()
 	cluster := varvetest.Start(t, varvetest.Config{Brokers: 2, Tokens: true})
 	for name, test := range map[string]func(*fixture){
 		"tenants": testTenants, "namespaces": testNamespaces, "permissions": testPermissions, "topics": testTopics, "refusals": testRefusals,

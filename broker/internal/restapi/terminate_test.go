@@ -1,9 +1,9 @@
 package restapi_test
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/apache/pulsar-client-go/pulsaradmin/pkg/utils"
 	"github.com/stretchr/testify/require"
@@ -53,7 +53,7 @@ func testTerminateUnderLoad(f *fixture) {
 			}
 		}
 		for p.SendAsync(f.Context(), client.Message{Value: make([]byte, 1000)}, done) == nil {
-			runtime.Gosched()
+			time.Sleep(100 * time.Microsecond) // paces the load
 		}
 	})
 	f.await("a receipt", func() bool { return last.Load() != nil })

@@ -74,7 +74,7 @@ func (d *driver) drive(ctx context.Context, p *phase) error {
 		}
 		done := d.untimed
 		if d.timed(k) {
-			if now = time.Since(p.start); now >= deadline || ctx.Err() != nil {
+			if now = time.Since(p.start); k > 0 && now >= deadline || ctx.Err() != nil { // one that starts late still has a figure
 				break
 			}
 			if p.Rate == 0 {

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -250,6 +251,10 @@ func TestEndToEndCountsFromWhenAMessageWasDue(t *testing.T) {
 }
 
 func TestABacklogIsReadAndVerifiedLater(t *testing.T) {
+	synctest.Test(t, backlogIsReadAndVerifiedLater)
+}
+
+func backlogIsReadAndVerifiedLater(t *testing.T) {
 	log := &memoryLog{partitions: 3}
 	whole, holed := log.subscribe(ByPartition, 2), log.subscribe(ByPartition, 1)
 	backlog, filled, err := Fill(t.Context(), Plan{Size: 20, Count: 1024, Warmup: time.Hour}, []Publisher{log, log})

@@ -4207,8 +4207,10 @@ func (x *CheckStoreResponse) GetChecks() []*StoreCheck {
 }
 
 type RemoveStoreRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// Only fail if something needs the store.
+	DryRun        bool `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4248,6 +4250,13 @@ func (x *RemoveStoreRequest) GetName() string {
 		return x.Name
 	}
 	return ""
+}
+
+func (x *RemoveStoreRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
 }
 
 type RemoveStoreResponse struct {
@@ -6202,9 +6211,10 @@ const file_varve_v1_admin_proto_rawDesc = "" +
 	"\x06broker\x18\x01 \x01(\tR\x06broker\x12\x14\n" +
 	"\x05error\x18\x02 \x01(\tR\x05error\"B\n" +
 	"\x12CheckStoreResponse\x12,\n" +
-	"\x06checks\x18\x01 \x03(\v2\x14.varve.v1.StoreCheckR\x06checks\"(\n" +
+	"\x06checks\x18\x01 \x03(\v2\x14.varve.v1.StoreCheckR\x06checks\"A\n" +
 	"\x12RemoveStoreRequest\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"\x15\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\"\x15\n" +
 	"\x13RemoveStoreResponse\"@\n" +
 	"\x17GetOffloadStatusRequest\x12%\n" +
 	"\x05scope\x18\x01 \x01(\v2\x0f.varve.v1.ScopeR\x05scope\"\xe9\x02\n" +

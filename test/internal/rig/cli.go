@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 )
@@ -53,6 +54,19 @@ func (c CLI) Run(args ...string) Result {
 	command := c.Command(args...)
 	command.Env = append(command.Env, "GOGC=400") // a quarter of a short command's work is collecting while its packages start
 	return Start(c.T, command).Wait()
+}
+
+// GivenUp runs a command that is to fail by its --timeout, and to say the phrases. One that gives up before it has heard
+// the cause is run again with more time. It returns the last result, and how often the command ran.
+func (c CLI) GivenUp(timeout time.Duration, phrases []string, args ...string) (result Result, runs int) {
+	c.T.Helper()
+	for ; ; timeout *= 2 {
+		result, runs = c.Run(slices.Concat(args, []string{"--timeout", timeout.String()})...), runs+1
+		unsaid := slices.ContainsFunc(phrases, func(phrase string) bool { return !strings.Contains(result.Stderr, phrase) })
+		if result.Code != 1 || !unsaid || timeout > patience/4 {
+			return result, runs
+		}
+	}
 }
 
 // OK runs a command that must succeed, and returns its stdout.
