@@ -224,7 +224,8 @@ func TestPrefetchIsBounded(t *testing.T) {
 	r := newReader(t, c, "t", client.ReaderConfig{})
 	eventually(t, func() bool { return r.Buffered() >= 4 })
 	require.Never(t, func() bool { return sent.Load() > 20 }, 500*time.Millisecond, time.Millisecond)
-	require.Len(t, drain(t, r), 100)
+	got := len(drain(t, r)) // Len would print them all
+	require.Equal(t, 100, got)
 }
 
 func TestReaderFailsAfterWhatItReceived(t *testing.T) {
@@ -304,12 +305,12 @@ func TestIdleFollowerOutlastsAnyNumberOfMoves(t *testing.T) {
 		switch {
 		case !req.GetFollow():
 			return nil
-		case moves.Add(1) > 15:
+		case moves.Add(1) > 35:
 			return s.Send(storedBatch(0, batch.Append(nil, &batch.Message{})))
 		}
 		time.Sleep(100 * time.Millisecond)
 		return status.Error(codes.Unavailable, "moved")
-	}}).start(t, time.Second)
+	}}).start(t, 3*time.Second)
 	require.Len(t, drain(t, newReader(t, c, "t", client.ReaderConfig{Follow: true})), 1)
 }
 

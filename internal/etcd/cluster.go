@@ -15,7 +15,7 @@ import (
 
 // Join checks that etcd holds the cluster of a name, if one is given, and founds it if there is none.
 // It waits for etcd, so that a cluster's processes can be started in any order.
-// If a later release raises the format afterwards, the store refuses every write from then on.
+// If a later release raises the format afterwards, no write of the store is applied from then on.
 func (s *Store) Join(ctx context.Context, name string, log *slog.Logger) error {
 	err := ErrConflict
 	for errors.Is(err, ErrConflict) {

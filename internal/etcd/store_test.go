@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/etcd/embedded"
+	"github.com/varve/varve/internal/wire"
 )
 
 type text = wrapperspb.StringValue
@@ -160,4 +162,20 @@ func TestTakenPortIsNamed(t *testing.T) {
 	m, _ := start(t, embedded.Config{Listen: "127.0.0.1:0"})
 	_, err := embedded.Start(t.Context(), embedded.Config{Dir: t.TempDir(), Listen: m.Addr()})
 	require.ErrorContains(t, err, "--meta-listen")
+}
+
+func TestNoWriteIsAppliedPastARetiredFormat(t *testing.T) {
+	t.Parallel()
+	m, later := start(t, embedded.Config{})
+	s := m.Connect()
+	defer s.Close()
+	require.NoError(t, s.Join(t.Context(), "", slog.New(slog.DiscardHandler)))
+	at := put(t, s, "k", "before")
+
+	put(t, later, wire.RetiredKey, "") // without the cluster's record, as if the watch on that lagged
+	_, err := s.Commit(t.Context(), etcd.Txn{}.If("k", at).Put("k", wrapperspb.String("after")))
+	require.ErrorIs(t, err, etcd.ErrConflict)
+	stored, err := later.Get(t.Context(), "k", &text{})
+	require.NoError(t, err)
+	require.Equal(t, at, stored.Revision)
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/varve/varve/internal/nap"
+	"github.com/varve/varve/internal/wire"
 )
 
 // commitPatience is how long Commit goes on trying to learn a write's outcome.
@@ -103,6 +104,9 @@ func (s *Store) Commit(ctx context.Context, t Txn) (Revision, error) {
 	ops, checks, err := t.encode()
 	if err = cmp.Or(err, context.Cause(s.Outdated())); err != nil {
 		return 0, err
+	}
+	if s.format.Load() != nil { // its watch may lag, and this cannot
+		t = t.If(wire.RetiredKey, Absent)
 	}
 	giveUp := time.Now().Add(commitPatience)
 	var otherwise []clientv3.Op

@@ -24,7 +24,8 @@ const (
 	// auditParallelism is how many ledgers an audit looks into at a time.
 	auditParallelism = 8
 	// auditConfirms is how many waivers an audit confirms, so that a drain can name a ledger whose segment is
-	// gone. It believes the rest, since a store may be slow, and a repair confirms each before it deletes.
+	// gone. If all hold it believes the rest, since a store may be slow, and a repair confirms each before it deletes.
+	// If not, it believes none: tasks that cannot be done would crowd the others out.
 	auditConfirms = 16
 )
 
@@ -51,25 +52,39 @@ type knownFinding struct {
 	premises uint64
 }
 
-// stalls are the bookies that have let an inventory time out during one audit. It asks
-// them no more, or a slow bookie would cost it that time for each of its ledgers.
-type stalls struct {
+// pass is what one audit has learnt so far.
+type pass struct {
+	// stalled are the bookies that have let an inventory time out. They are asked
+	// no more, or a slow bookie would cost the audit that time for each of its ledgers.
 	mu      sync.Mutex
-	bookies []string
+	stalled []string
 
-	confirms atomic.Int64 // waivers met so far
+	waivers atomic.Int64 // that it has met
+	refuted atomic.Bool  // one of them could not be confirmed
 }
 
-func (s *stalls) add(bookies []string) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.bookies = append(s.bookies, bookies...)
+func (a *pass) noteStalls(bookies []string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.stalled = append(a.stalled, bookies...)
 }
 
-func (s *stalls) list() []string {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.Clone(s.bookies)
+func (a *pass) stalls() []string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return slices.Clone(a.stalled)
+}
+
+// accepts reports whether a waiver is worth a repair's try.
+func (a *pass) accepts(confirm func() bool) bool {
+	if a.waivers.Add(1) > auditConfirms {
+		return !a.refuted.Load()
+	}
+	confirmed := confirm()
+	if !confirmed {
+		a.refuted.Store(true)
+	}
+	return confirmed
 }
 
 // Audit examines every ledger on the bookies, and reports each to one call at a time of report, in no order.
@@ -84,20 +99,20 @@ func (c *Client) timedAudit(ctx context.Context, report func(Ledger, Finding)) (
 		return 0, err
 	}
 	defer c.findings.turn.Release(1)
-	var stalled stalls
+	var sofar pass
 	began, ledgers := time.Now(), 0
-	err := c.examineAll(ctx, &stalled, func(l Ledger, f Finding) {
+	err := c.examineAll(ctx, &sofar, func(l Ledger, f Finding) {
 		ledgers++
 		report(l, f)
 	})
 	took := time.Since(began)
-	if len(stalled.list()) > 0 {
+	if len(sofar.stalls()) > 0 {
 		took -= inventoryTimeout
 	}
 	return nap.Work(took, ledgers), err
 }
 
-func (c *Client) examineAll(ctx context.Context, stalled *stalls, report func(Ledger, Finding)) error {
+func (c *Client) examineAll(ctx context.Context, sofar *pass, report func(Ledger, Finding)) error {
 	startedAt, err := c.bookieStarts(ctx)
 	if err != nil {
 		return err
@@ -125,7 +140,7 @@ func (c *Client) examineAll(ctx context.Context, stalled *stalls, report func(Le
 		examined.Go(func() error {
 			finding, keep := knownFinding{}, false
 			if l.Closed() {
-				finding, keep = c.examineClosed(ctx, l, everyone, stalled)
+				finding, keep = c.examineClosed(ctx, l, everyone, sofar)
 			} else {
 				finding.Finding = c.examineOpen(l, startedAt)
 			}
@@ -171,7 +186,7 @@ func (c *Client) examineOpen(l Ledger, startedAt map[string]etcd.Revision) Findi
 }
 
 // examineClosed also reports whether the finding holds for as long as its premises do.
-func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string, stalled *stalls) (_ knownFinding, keep bool) {
+func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string, sofar *pass) (_ knownFinding, keep bool) {
 	// A sound ledger depends on its members alone. Any other may be helped by any bookie.
 	members := l.Bookies()
 	ifSound := c.premises(l, members)
@@ -181,8 +196,8 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string,
 	}
 	otherwise := c.premises(l, slices.Concat(members, everyone))
 	if keep = ok && known.Finding != (Finding{}) && known.premises == otherwise; !keep {
-		p := c.newPlan(ctx, l, stalled.list()...)
-		stalled.add(p.stalled)
+		p := c.newPlan(ctx, l, sofar.stalls()...)
+		sofar.noteStalls(p.stalled)
 		known.Obstacle = c.reseat(p)
 		known.Short, known.Repairable = p.short(), p.hasWork()
 		if known.premises = otherwise; known.Finding == (Finding{}) {
@@ -193,7 +208,7 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string,
 			c.premises(l, slices.Concat(members, everyone)) == otherwise
 	}
 	if known.Obstacle != "" {
-		if w := c.dispensable(ctx, l); w != nil && (stalled.confirms.Add(1) > auditConfirms || c.confirm(ctx, l, w)) {
+		if w := c.dispensable(ctx, l); w != nil && sofar.accepts(func() bool { return c.confirm(ctx, l, w) }) {
 			return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
 		}
 	}

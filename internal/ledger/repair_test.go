@@ -2,7 +2,9 @@ package ledger
 
 import (
 	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -143,6 +145,35 @@ func TestDrainKeepsWCopiesAndNamesWhatIsStuck(t *testing.T) {
 	require.NoError(t, err)
 	require.Zero(t, left)
 	require.Equal(t, Finding{}, f.finding(l.ID))
+}
+
+func TestADrainIsStuckWhileTheStoreOfItsWaiversIsAway(t *testing.T) {
+	const ledgers = auditConfirms + 4
+	f := newFixture(t, 3, time.Hour)
+	var away atomic.Bool
+	var looks atomic.Int64
+	f.client.dispensable = func(context.Context, Ledger) *Waiver {
+		return &Waiver{Confirm: func(context.Context) error {
+			if looks.Add(1); away.Load() {
+				return errors.New("the store is away")
+			}
+			return nil
+		}}
+	}
+	var drained string
+	for range ledgers {
+		w := f.create(q332)
+		w.write(1)
+		drained = w.close().Bookies()[0]
+	}
+	require.NoError(t, f.client.SetDraining(t.Context(), drained, true))
+	for isAway, want := range map[bool]int{false: 0, true: ledgers} {
+		away.Store(isAway)
+		looks.Store(0)
+		left, stuck, _, err := f.client.Remaining(t.Context(), drained, 1)
+		require.NoError(t, err)
+		require.Equal(t, []int{ledgers, want, auditConfirms}, []int{left, stuck, int(looks.Load())})
+	}
 }
 
 func TestAcceptedLossLeavesAReadableLedger(t *testing.T) {

@@ -47,7 +47,9 @@ import (
 
 // Keys, and prefixes of keys.
 const (
-	ClusterKey        = "cluster"
+	ClusterKey = "cluster"
+	// RetiredKey is created by the transaction that raises the cluster's format above this release's. Every write has the condition that it is absent.
+	RetiredKey        = "retired-format/1"
 	LedgerCounterKey  = "ledger-counter"
 	LedgerPrefix      = "ledgers/"
 	BookiePrefix      = "bookies/"

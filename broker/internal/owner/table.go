@@ -28,7 +28,7 @@ import (
 )
 
 const (
-	// handoverTime bounds the handing over of partitions when the broker stops, and closingTime the closing of those left.
+	// handoverTime bounds the handing over of partitions when the broker stops, and closingTime the closing of those left, and then the end of their jobs.
 	handoverTime = 20 * time.Second
 	closingTime  = 5 * time.Second
 	// closesAtOnce is how many partitions a broker that stops works on at a time.
@@ -148,7 +148,9 @@ func (t *Table) Close() error {
 		})
 	}
 	_ = closing.Wait()
-	t.env.Jobs.Wait(ctx)
+	ending, stop := context.WithTimeout(context.Background(), closingTime)
+	defer stop()
+	t.env.Jobs.Wait(ending)
 	return t.presence.Close(context.Background())
 }
 

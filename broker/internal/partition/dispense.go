@@ -14,13 +14,14 @@ import (
 const lookTimeout = 3 * time.Second
 
 // Dispensable returns a waiver if a ledger may leave the bookies without its owner's doing:
-// its segment is committed and in the catalog, and the snapshot of the marks covers it.
+// its segment is committed, in the catalog and not being replaced, and the snapshot of the marks covers it.
 func (env *Env) Dispensable(ctx context.Context, l ledger.Ledger) *ledger.Waiver {
 	var span wire.SpanRecord
 	var state wire.StateRecord
 	key := wire.SpanKey(l.Owner.TopicUID, l.Owner.Partition, l.ID)
 	stored, err := env.Meta.Get(ctx, key, &span)
-	if err != nil || span.GetSegment() == nil || span.GetDamaged() || stored.Revision > env.Registry.Catalogued(span.GetSegment().GetStore()) {
+	if err != nil || span.GetSegment() == nil || span.GetDamaged() || span.GetUpload() != nil ||
+		stored.Revision > env.Registry.Catalogued(span.GetSegment().GetStore()) {
 		return nil
 	}
 	_, err = env.Meta.Get(ctx, wire.PartitionKey(wire.StatePrefix, l.Owner.TopicUID, l.Owner.Partition), &state)

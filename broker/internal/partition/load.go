@@ -33,7 +33,8 @@ func newLog(env *Env, topic registry.Topic, partition int, guard etcd.Txn) *Log 
 		env: env, topic: topic, partition: partition, guard: guard,
 		logger: env.Logger.With("topic", topic.Name.String(), "partition", partition),
 		lane:   env.Cache.NewLane(), turn: semaphore.NewWeighted(1), marks: newMarks(),
-		pin: semaphore.NewWeighted(1), saver: saver{turn: semaphore.NewWeighted(1), hurry: make(chan struct{}, 1)},
+		pin: semaphore.NewWeighted(1), resubscribing: semaphore.NewWeighted(1),
+		saver:  saver{turn: semaphore.NewWeighted(1), hurry: make(chan struct{}, 1)},
 		expiry: job{rest: expiryRest},
 
 		publishes: holdUp{who: "producers", flag: "publish-rate"}, coldReads: holdUp{who: "reads from stores", flag: "cold-read-rate"},

@@ -64,6 +64,8 @@ type Log struct {
 	startOffset, endOffset atomic.Int64
 	// pin is held to delete ledgers or change offloaded ones, and to move a cursor back. It comes before mu.
 	pin *semaphore.Weighted
+	// resubscribing is held to take a subscription up again. It comes before pin.
+	resubscribing *semaphore.Weighted
 
 	ctx    context.Context // its cause is why the log ended
 	cancel context.CancelCauseFunc

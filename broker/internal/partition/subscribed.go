@@ -1,6 +1,7 @@
 package partition
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -36,6 +37,17 @@ func (l *Log) Subscribe(ctx context.Context, topic registry.Topic, name string, 
 	sub, err := l.Subscriptions(topic).Get(ctx, name)
 	if err != nil || !topic.Unsubscribed(name, l.partition) {
 		return sub, err
+	}
+	// Of consumers that come together only the first may seek, since it may have messages by the time of the second.
+	if err := l.resubscribing.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer l.resubscribing.Release(1)
+	if topic, err = l.env.Registry.Topic(ctx, topic.Name); err != nil || topic.UID != l.topic.UID {
+		return nil, cmp.Or(err, l.topic.ErrDeleted())
+	}
+	if !topic.Unsubscribed(name, l.partition) {
+		return sub, nil
 	}
 	if anew != nil {
 		if err := sub.Seek(ctx, anew); err != nil {

@@ -1,9 +1,11 @@
 package pulsarapi_test
 
 import (
+	"sync"
 	"testing"
 
 	"github.com/apache/pulsar-client-go/pulsar"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/varve/varve/client"
@@ -31,6 +33,26 @@ func TestVarveConsumerUndoesUnsubscribing(t *testing.T) {
 		require.NoError(f, err)
 		require.EqualValues(f, 1, f.stats()[0].GetSubscriptions()[0].GetBacklog())
 		require.Equal(f, []string{"b"}, valuesOf(f.receive(c, 1)))
+	})
+	cluster.run("consumers come together", func(f *fixture) {
+		const consumers = 16
+		f.create(2)
+		zero := *f
+		zero.topic += "-partition-0"
+		require.NoError(f, zero.subscribe(pulsar.ConsumerOptions{}).Unsubscribe())
+		p := zero.producer(pulsar.ProducerOptions{DisableBatching: true})
+		var joining sync.WaitGroup
+		for range consumers {
+			joining.Go(func() {
+				_, err := f.client.Subscribe(pulsar.ConsumerOptions{Topic: zero.topic, SubscriptionName: "s", Type: pulsar.Shared})
+				if assert.NoError(f, err) {
+					_, err = p.Send(f.Context(), &pulsar.ProducerMessage{Payload: []byte("after its subscription")})
+					assert.NoError(f, err)
+				}
+			})
+		}
+		joining.Wait()
+		require.EqualValues(f, consumers, f.stats()[0].GetSubscriptions()[0].GetBacklog())
 	})
 	cluster.run("the subscription stays", func(f *fixture) {
 		_, one := takeOver(f)

@@ -70,7 +70,11 @@ func (sub *Subscription) copyOut(doomed dispatch.Doomed, deliveries []int, from,
 	if err != nil {
 		return err
 	}
-	ctx := pace.OneCall(s.ctx, int64(len(e))+buryHolds)
+	holds := int64(len(e)) + buryHolds
+	if expanded := int64(b.GetUncompressedSize()); expanded > int64(s.env.MaxMessageSize) { // it may be one message, which is held whole, and copied
+		holds += 2 * expanded
+	}
+	ctx := pace.OneCall(s.ctx, holds)
 	var request []*varvev1.Message
 	size := 0
 	flush := func() error {

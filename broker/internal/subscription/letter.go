@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/varve/varve/internal/batch"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 )
@@ -27,7 +29,7 @@ func lettersOf(m batch.Message, chunk *varvev1.Chunk, limit int, origin map[stri
 // chunkLetters yields the copy of a chunk, which is of no use without the properties that say how to join it.
 // A chunk is as large as a message may be, so they may take it past the limit: it is then cut into parts.
 func chunkLetters(m batch.Message, c *varvev1.Chunk, limit int, origin map[string]string) iter.Seq[*varvev1.Message] {
-	const partRoom, partProperties = 128, 2 // for those that are added last
+	const partRoom, partProperties = 128, 2 // for those that are added last, and the number of deliveries
 	marks := maps.Clone(origin)
 	marks["varve.chunk.id"], marks["varve.chunk.index"], marks["varve.chunk.count"] = c.GetId(), fmt.Sprint(c.GetIndex()), fmt.Sprint(c.GetCount())
 	marks["varve.chunk.total_size"] = fmt.Sprint(c.GetTotalSize())
@@ -39,10 +41,12 @@ func chunkLetters(m batch.Message, c *varvev1.Chunk, limit int, origin map[strin
 	m.Value, m.Properties = nil, map[string]string{}
 	maps.Copy(m.Properties, own)
 	maps.Copy(m.Properties, marks)
+	// A second attempt must cut alike, though it may count other deliveries: a reader may join parts of both.
+	size := func() int { return m.Size() - len(origin["varve.deliveries"]) + partRoom }
 	// What would leave a part too little room goes before the value: first the properties, and then the key.
-	crowded := func() bool { return m.Size()+partRoom > limit*3/4 }
+	crowded := func() bool { return size() > limit*3/4 }
 	if len(m.Properties)+partProperties > batch.MaxProperties || crowded() {
-		moved, _ := (&varvev1.Message{Properties: own}).MarshalVT() // cannot fail; JSON could be six times as long
+		moved, _ := proto.MarshalOptions{Deterministic: true}.Marshal(&varvev1.Message{Properties: own}) // cannot fail; JSON could be six times as long
 		marks["varve.chunk.properties_size"], m.Properties = fmt.Sprint(len(moved)), marks
 		var key []byte
 		if m.Key != "" && crowded() {
@@ -51,7 +55,7 @@ func chunkLetters(m batch.Message, c *varvev1.Chunk, limit int, origin map[strin
 		}
 		value = slices.Concat(moved, key, value)
 	}
-	room := max(limit-m.Size()-partRoom, 1)
+	room := max(limit-size(), 1)
 	parts := max((len(value)+room-1)/room, 1)
 	return func(yield func(*varvev1.Message) bool) {
 		for i := range parts {
