@@ -92,6 +92,7 @@ func TestRestartMustAgreeWithWhatIsStored(t *testing.T) {
 }
 
 func TestHTTPReportsReadinessAndMetrics(t *testing.T) {
+	t.Parallel()
 	with(t, standalone(t, t.TempDir()), func(s *server.Server, c *client.Client) {
 		send(t, c, "one")
 		web := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}

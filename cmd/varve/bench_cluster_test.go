@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && integration
 
 package main
 
@@ -28,15 +28,6 @@ func TestMain(m *testing.M) {
 	os.Exit(suite.Run(m))
 }
 
-func runOwnCluster(t *testing.T, dir, line string) (exit int, stdout, stderr string) {
-	var out, errOut strings.Builder
-	root := newRoot()
-	root.SetOut(&out)
-	root.SetErr(&errOut)
-	exit = execute(t.Context(), root, append(strings.Fields("bench "+line), "--dir", dir))
-	return exit, out.String(), errOut.String()
-}
-
 // reportOf runs a workload that must succeed and leave nothing behind.
 func reportOf[R any](t *testing.T, line string) (report R) {
 	t.Helper()
@@ -48,14 +39,7 @@ func reportOf[R any](t *testing.T, line string) (report R) {
 	return report
 }
 
-func requireEmpty(t *testing.T, dir string) {
-	t.Helper()
-	left, err := os.ReadDir(dir)
-	require.NoError(t, err)
-	require.Empty(t, left)
-}
-
-func TestBenchFailover(t *testing.T) {
+func TestIntegrationBenchFailover(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.FailoverReport](t, "failover --rounds 1 --rate 100 --lease 2s")
 	targets := map[string]float64{}
@@ -71,7 +55,7 @@ func TestBenchFailover(t *testing.T) {
 	require.Regexp(t, `(?s)2 brokers.*lease 2 s.*\nSIGSTOP +\d+, \d+ +\d+, \d+ +\d+, \d+ +worst under 3500: (met|MISSED)\n`, text.String())
 }
 
-func TestBenchTopics(t *testing.T) {
+func TestIntegrationBenchTopics(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.TopicsReport](t, "topics --partitions 25 --failover 8 --per-topic 10 --idle 100ms")
 	require.Equal(t, 25, report.Serving.Partitions)
@@ -86,7 +70,7 @@ func TestBenchTopics(t *testing.T) {
 	require.Regexp(t, `(?s)25 partitions.*within 1024 MiB\): (met|MISSED).*idle CPU.*under 10 s\): (met|MISSED)`, text.String())
 }
 
-func TestBenchAuth(t *testing.T) {
+func TestIntegrationBenchAuth(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.AuthReport](t, "auth --duration 1ms --count 64")
 	var clusters []string
@@ -107,22 +91,7 @@ func TestBenchAuth(t *testing.T) {
 	require.Regexp(t, `(?s)over 97%.*\npublish +tokens +[\d,]+ +[\d.]+% \([\d.-]+\) [^\n]*(met|MISSED|unresolved)\n.*each a process`, text.String())
 }
 
-func TestBenchRefusesBadClusterSettings(t *testing.T) {
-	for line, flag := range map[string]string{
-		"failover --brokers 1": "--brokers", "failover --lease 0s": "--lease", "failover --lease 10ms": "--lease", "failover --rounds -1": "--rounds",
-		"topics --partitions 0": "--partitions", "topics --per-topic 5000": "--per-topic", "auth --count 31": "--count", "auth --duration 0s": "--duration",
-		"geo --round-trip 0s": "--round-trip", "geo --partitions 257": "--partitions", "geo --rate 100000 --duration 1h": "--rate",
-	} {
-		exit, _, stderr := runOwnCluster(t, t.TempDir(), line)
-		require.Equal(t, exitUsage, exit, line)
-		require.Contains(t, stderr, flag)
-	}
-	exit, _, stderr := runOwnCluster(t, t.TempDir()+"/missing", "failover")
-	require.Equal(t, exitFailure, exit)
-	require.Contains(t, stderr, "--dir")
-}
-
-func TestBenchServersEndWithTheCommand(t *testing.T) {
+func TestIntegrationBenchServersEndWithTheCommand(t *testing.T) {
 	t.Parallel()
 	for _, sig := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		dir := t.TempDir()

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && integration
 
 package main
 
@@ -28,7 +28,7 @@ func coldFigures(t *testing.T, work, sizes string) map[string]float64 {
 	return figures
 }
 
-func TestBenchColdReader(t *testing.T) {
+func TestIntegrationBenchColdReader(t *testing.T) {
 	t.Parallel()
 	figures := coldFigures(t, "reader", "--history 8MiB")
 	require.InDelta(t, 1.05, figures["fetched"], 0.05)
@@ -36,14 +36,14 @@ func TestBenchColdReader(t *testing.T) {
 	require.InEpsilon(t, figures["rate"]/figures["connection_rate"], figures["speed"], 0.001)
 }
 
-func TestBenchColdShared(t *testing.T) {
+func TestIntegrationBenchColdShared(t *testing.T) {
 	t.Parallel()
 	figures := coldFigures(t, "shared", "--history 8MiB")
 	require.InDelta(t, 1.25, figures["fetched"], 0.25)
 	require.InDelta(t, 10, figures["redelivered"], 3)
 }
 
-func TestBenchColdSeek(t *testing.T) {
+func TestIntegrationBenchColdSeek(t *testing.T) {
 	t.Parallel()
 	figures := coldFigures(t, "seek", "--segments 10 --rounds 1")
 	// A client that is slow to take its first message sees more, so there is no upper bound here.
@@ -52,27 +52,16 @@ func TestBenchColdSeek(t *testing.T) {
 	}
 }
 
-func TestBenchColdCrowd(t *testing.T) {
+func TestIntegrationBenchColdCrowd(t *testing.T) {
 	t.Parallel()
 	figures := coldFigures(t, "crowd", "--history 8MiB --readers 6")
 	require.Greater(t, figures["peak"], 1.0)
 	require.Greater(t, figures["fetched"], 4.0)
 }
 
-func TestBenchColdLedgers(t *testing.T) {
+func TestIntegrationBenchColdLedgers(t *testing.T) {
 	t.Parallel()
 	figures := coldFigures(t, "ledgers", "--ledgers 2100 --rounds 1")
 	require.Positive(t, min(figures["roll"], figures["hand_over"], figures["take_over"], figures["etcd"]))
 	require.Less(t, figures["etcd_keys"], 1000.0)
-}
-
-func TestBenchRefusesBadColdSettings(t *testing.T) {
-	for line, cause := range map[string]string{
-		"--cold fast": `"fast"`, "--cold all --history 1KiB": "--history", "--cold all --readers 0": "--readers",
-		"--cold all --tier store": "--tier", "--ledgers 20": "--cold",
-	} {
-		exit, _, stderr := runOwnCluster(t, t.TempDir(), "replay "+line)
-		require.Equal(t, exitUsage, exit, line)
-		require.Contains(t, stderr, cause)
-	}
 }

@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && integration
 
 package main
 
@@ -11,7 +11,7 @@ import (
 	"github.com/varve/varve/internal/bench"
 )
 
-func TestBenchGeo(t *testing.T) {
+func TestIntegrationBenchGeo(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.GeoReport](t, "geo --round-trip 20ms --partitions 2 --rate 200 --duration 100ms --count 500 --rounds 1")
 	require.GreaterOrEqual(t, report.LinkRoundTrip, 20.0)

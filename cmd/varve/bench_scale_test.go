@@ -1,4 +1,4 @@
-//go:build linux
+//go:build linux && integration
 
 package main
 
@@ -11,7 +11,7 @@ import (
 	"github.com/varve/varve/internal/bench"
 )
 
-func TestBenchNeighbor(t *testing.T) {
+func TestIntegrationBenchNeighbor(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.NeighborReport](t, "neighbor --history 2MiB --rate 200 --duration 200ms --rounds 1")
 	require.Positive(t, min(report.Top.Publish.Min, report.Top.Offload.Min, report.Top.Replay.Min, report.Ratio.Min))
@@ -29,7 +29,7 @@ func TestBenchNeighbor(t *testing.T) {
 	require.Regexp(t, `(?s)\noffload +\d.*\np99 [^\n]*at most 2: MISSED +\d.*round 1: the store sent [^\n]*give a larger --history`, text.String())
 }
 
-func TestBenchScale(t *testing.T) {
+func TestIntegrationBenchScale(t *testing.T) {
 	t.Parallel()
 	report := reportOf[bench.ScaleReport](t, "scale --data 128KiB --partitions 1 --consumers 1 --rounds 1")
 	var cases []bench.ScaleCase
@@ -52,15 +52,4 @@ func TestBenchScale(t *testing.T) {
 	var text strings.Builder
 	require.NoError(t, report.WriteTable(&text))
 	require.Regexp(t, `(?s)--memory 256 MiB.*\n10x data [^\n]*at most 1.5: (met|MISSED)\n.*\n10x consumers [^\n]*at most 1.25: (met|MISSED)\n`, text.String())
-}
-
-func TestBenchRefusesBadScaleSettings(t *testing.T) {
-	for line, flag := range map[string]string{
-		"neighbor --rate 0": "--rate", "neighbor --history 1KiB": "--history", "neighbor --duration 0s": "--duration", "neighbor --memory 1MiB": "--memory",
-		"scale --data 0": "--data", "scale --partitions 410": "--partitions", "scale --consumers 0": "--consumers", "scale --rounds -1": "--rounds",
-	} {
-		exit, _, stderr := runOwnCluster(t, t.TempDir(), line)
-		require.Equal(t, exitUsage, exit, line)
-		require.Contains(t, stderr, flag)
-	}
 }

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 const urlForms = "write it as file:///dir, s3://bucket/prefix, gs://bucket/prefix or hdfs://namenode:port/dir"
@@ -17,7 +18,9 @@ const urlForms = "write it as file:///dir, s3://bucket/prefix, gs://bucket/prefi
 const maxBucketPrefix = 256
 
 var (
-	bucketPattern    = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]$`)
+	bucketPattern = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{1,253}[A-Za-z0-9]$`)
+	})
 	regionPattern    = regexp.MustCompile(`^[A-Za-z0-9_-]{1,63}$`)
 	secretPattern    = regexp.MustCompile(`(?i)key|secret|token|pass|credential|signature`)
 	parameterPattern = regexp.MustCompile(`^[A-Za-z_-]{1,20}$`)
@@ -60,7 +63,7 @@ type bucketLocation struct {
 }
 
 func (l *bucketLocation) parse(u *url.URL) error {
-	if !bucketPattern.MatchString(u.Host) {
+	if !bucketPattern().MatchString(u.Host) {
 		return fmt.Errorf("a bucket's name must follow %[1]s://, and a server's address goes in a parameter, as in %[1]s://bucket?endpoint=http://host:9000", u.Scheme)
 	}
 	l.bucket = u.Host

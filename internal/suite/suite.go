@@ -18,8 +18,8 @@ const patience = 10 * time.Second
 // Run returns the exit code for a TestMain. The tests mostly wait, so more of them run at a time than there
 // are cores, unless the command line says otherwise. A goroutine that outlives them all is a failure.
 func Run(m *testing.M) int {
-	_ = flag.Set("test.parallel", "8") // which package testing has defined
-	loaded := goleak.IgnoreCurrent()   // libraries start some as they are loaded
+	_ = flag.Set("test.parallel", "10") // which package testing has defined
+	loaded := goleak.IgnoreCurrent()    // libraries start some as they are loaded
 	if code := m.Run(); code != 0 {
 		return code
 	}

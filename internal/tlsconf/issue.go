@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"sync"
 	"time"
 
 	"github.com/varve/varve/internal/names"
@@ -25,7 +26,9 @@ const (
 )
 
 var (
-	hostName   = regexp.MustCompile(`^(\*\.)?[A-Za-z0-9_][A-Za-z0-9_-]{0,62}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,62})*$`)
+	hostName = sync.OnceValue(func() *regexp.Regexp {
+		return regexp.MustCompile(`^(\*\.)?[A-Za-z0-9_][A-Za-z0-9_-]{0,62}(\.[A-Za-z0-9_][A-Za-z0-9_-]{0,62})*$`)
+	})
 	mistypedIP = regexp.MustCompile(`^[0-9]+(\.[0-9]+)+$`)
 )
 
@@ -93,7 +96,7 @@ func CheckHosts(hosts []string) error {
 		switch ip := net.ParseIP(host); {
 		case ip.IsUnspecified():
 			return fmt.Errorf("%s is no address by which a node is reached: give the hosts that others dial", host)
-		case ip == nil && (len(host) > 253 || !hostName.MatchString(host) || mistypedIP.MatchString(host)):
+		case ip == nil && (len(host) > 253 || !hostName().MatchString(host) || mistypedIP.MatchString(host)):
 			return fmt.Errorf("%.255q is neither a host name nor an IP address: give one such as node1.example.com or 10.0.0.1, without a port", host)
 		}
 	}

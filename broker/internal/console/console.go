@@ -12,6 +12,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -39,7 +40,9 @@ const (
 var (
 	//go:embed pages assets
 	files embed.FS
-	pages = template.Must(template.New("").Funcs(formats).ParseFS(files, "pages/*"))
+	pages = sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("").Funcs(formats).ParseFS(files, "pages/*"))
+	})
 )
 
 // Config is what a broker lends to the console.
@@ -148,7 +151,7 @@ func page[View any](c *Console, name string, load func(context.Context, *http.Re
 
 func render[View any](w http.ResponseWriter, code int, name string, view View) {
 	var text bytes.Buffer
-	if err := pages.ExecuteTemplate(&text, name, view); err != nil {
+	if err := pages().ExecuteTemplate(&text, name, view); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}

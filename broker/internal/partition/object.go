@@ -3,9 +3,12 @@ package partition
 import (
 	"regexp"
 	"strconv"
+	"sync"
 )
 
-var ledgerObject = regexp.MustCompile(`^([^/]+)/segments/[^/]+/[^/]+/[^/]+/([A-Za-z0-9_-]{1,64})/(0|[1-9]\d{0,3})/(\d{19})-([A-Za-z0-9_-]{1,64})\.(seg|man)$`)
+var ledgerObject = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([^/]+)/segments/[^/]+/[^/]+/[^/]+/([A-Za-z0-9_-]{1,64})/(0|[1-9]\d{0,3})/(\d{19})-([A-Za-z0-9_-]{1,64})\.(seg|man)$`)
+})
 
 // ObjectName is what the name of a segment or a manifest says.
 type ObjectName struct {
@@ -17,7 +20,7 @@ type ObjectName struct {
 
 // ParseObjectName takes only names that a log can have written, since an object of such a name is deleted if no record has it.
 func ParseObjectName(name string) (ObjectName, bool) {
-	m := ledgerObject.FindStringSubmatch(name)
+	m := ledgerObject().FindStringSubmatch(name)
 	if m == nil {
 		return ObjectName{}, false
 	}

@@ -61,6 +61,7 @@ func TestAMemberThatWaitsForAMajorityCanBeStopped(t *testing.T) {
 }
 
 func TestMembersKeepTheSchemeOfTheirFounding(t *testing.T) {
+	t.Parallel()
 	node := tlstest.New(t).Node()
 	secured := func(cfg embedded.Config, secure bool) embedded.Config {
 		if secure {

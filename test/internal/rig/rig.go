@@ -55,7 +55,8 @@ func build(dir string) error {
 		return err
 	}
 	// Unlike "go build", "go run" keeps what it has linked in Go's cache, for the next package of tests.
-	args := []string{"run", "-exec", "cp", "-buildvcs=false", "-ldflags=-s -w"}
+	// The tag is that of a release's binary, which starts sooner for it.
+	args := []string{"run", "-exec", "cp", "-buildvcs=false", "-ldflags=-s -w", "-tags=disable_grpc_modules"}
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
