@@ -17,16 +17,7 @@ import (
 
 	"github.com/varve/varve/internal/bench"
 	"github.com/varve/varve/internal/child"
-	"github.com/varve/varve/internal/suite"
 )
-
-// TestMain lets the test binary stand in for varve, since workloads start servers from their own executable.
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && slices.Contains([]string{"serve", "standalone", "bench"}, os.Args[1]) {
-		main()
-	}
-	os.Exit(suite.Run(m))
-}
 
 // reportOf runs a workload that must succeed and leave nothing behind.
 func reportOf[R any](t *testing.T, line string) (report R) {

@@ -4,11 +4,22 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/varve/varve/internal/suite"
 )
+
+// TestMain lets the test binary stand in for varve, since workloads start servers from their own executable.
+func TestMain(m *testing.M) {
+	if len(os.Args) > 1 && slices.Contains([]string{"serve", "standalone", "bench"}, os.Args[1]) {
+		main()
+	}
+	os.Exit(suite.Run(m))
+}
 
 func runOwnCluster(t *testing.T, dir, line string) (exit int, stdout, stderr string) {
 	var out, errOut strings.Builder

@@ -147,8 +147,9 @@ or a tenant names it, so no message is lost: point those elsewhere, and move the
 			return err
 		}
 		removed := struct {
-			Name string `json:"name"`
-		}{name}
+			Name   string `json:"name"`
+			DryRun bool   `json:"dry_run"`
+		}{name, consent.dryRun}
 		return show(cmd, removed, func(w io.Writer) { fmt.Fprintf(w, "%s store %s.\n", verb, name) })
 	})
 }

@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -23,7 +22,7 @@ import (
 const (
 	// auditParallelism is how many ledgers an audit looks into at a time.
 	auditParallelism = 8
-	// auditConfirms is how many waivers an audit confirms, so that a drain can name a ledger whose segment is
+	// auditConfirms is how many waivers of each store an audit confirms, so that a drain can name a ledger whose segment is
 	// gone. If all hold it believes the rest, since a store may be slow, and a repair confirms each before it deletes.
 	// If not, it believes none: tasks that cannot be done would crowd the others out.
 	auditConfirms = 16
@@ -54,13 +53,13 @@ type knownFinding struct {
 
 // pass is what one audit has learnt so far.
 type pass struct {
+	mu sync.Mutex
 	// stalled are the bookies that have let an inventory time out. They are asked
 	// no more, or a slow bookie would cost the audit that time for each of its ledgers.
-	mu      sync.Mutex
 	stalled []string
-
-	waivers atomic.Int64 // that it has met
-	refuted atomic.Bool  // one of them could not be confirmed
+	// By store: how many waivers it has met, and whether one could not be confirmed.
+	waivers map[string]int
+	refuted map[string]bool
 }
 
 func (a *pass) noteStalls(bookies []string) {
@@ -76,14 +75,18 @@ func (a *pass) stalls() []string {
 }
 
 // accepts reports whether a waiver is worth a repair's try.
-func (a *pass) accepts(confirm func() bool) bool {
-	if a.waivers.Add(1) > auditConfirms {
-		return !a.refuted.Load()
+func (a *pass) accepts(store string, confirm func() bool) bool {
+	a.mu.Lock()
+	a.waivers[store]++
+	enough, refuted := a.waivers[store] > auditConfirms, a.refuted[store]
+	a.mu.Unlock()
+	if enough {
+		return !refuted
 	}
 	confirmed := confirm()
-	if !confirmed {
-		a.refuted.Store(true)
-	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.refuted[store] = a.refuted[store] || !confirmed
 	return confirmed
 }
 
@@ -99,7 +102,7 @@ func (c *Client) timedAudit(ctx context.Context, report func(Ledger, Finding)) (
 		return 0, err
 	}
 	defer c.findings.turn.Release(1)
-	var sofar pass
+	sofar := pass{waivers: map[string]int{}, refuted: map[string]bool{}}
 	began, ledgers := time.Now(), 0
 	err := c.examineAll(ctx, &sofar, func(l Ledger, f Finding) {
 		ledgers++
@@ -208,7 +211,7 @@ func (c *Client) examineClosed(ctx context.Context, l Ledger, everyone []string,
 			c.premises(l, slices.Concat(members, everyone)) == otherwise
 	}
 	if known.Obstacle != "" {
-		if w := c.dispensable(ctx, l); w != nil && sofar.accepts(func() bool { return c.confirm(ctx, l, w) }) {
+		if w := c.dispensable(ctx, l); w != nil && sofar.accepts(w.Store, func() bool { return c.confirm(ctx, l, w) }) {
 			return knownFinding{Finding: Finding{Short: known.Short, Repairable: true}}, false
 		}
 	}

@@ -42,7 +42,8 @@ func (c *Client) Repair(ctx context.Context, id int64) error {
 type Waiver struct {
 	// Guard fails once the record has changed that says where else the ledger is.
 	Guard etcd.Txn
-	// Confirm looks there.
+	// Store names that place, and Confirm looks there.
+	Store   string
 	Confirm func(context.Context) error
 }
 

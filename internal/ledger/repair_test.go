@@ -147,33 +147,31 @@ func TestDrainKeepsWCopiesAndNamesWhatIsStuck(t *testing.T) {
 	require.Equal(t, Finding{}, f.finding(l.ID))
 }
 
-func TestADrainIsStuckWhileTheStoreOfItsWaiversIsAway(t *testing.T) {
-	const ledgers = auditConfirms + 4
+func TestADrainIsStuckOnlyOnTheWaiversOfAStoreThatIsAway(t *testing.T) {
+	const each = auditConfirms + 4
 	f := newFixture(t, 3, time.Hour)
-	var away atomic.Bool
+	var drained string
+	stores := map[int64]string{}
+	for _, store := range []string{"away", "well"} {
+		for range each {
+			w := f.create(q332)
+			w.write(1)
+			drained, stores[w.ID()] = w.close().Bookies()[0], store
+		}
+	}
 	var looks atomic.Int64
-	f.client.dispensable = func(context.Context, Ledger) *Waiver {
-		return &Waiver{Confirm: func(context.Context) error {
-			if looks.Add(1); away.Load() {
+	f.client.dispensable = func(_ context.Context, l Ledger) *Waiver {
+		return &Waiver{Store: stores[l.ID], Confirm: func(context.Context) error {
+			if looks.Add(1); stores[l.ID] == "away" {
 				return errors.New("the store is away")
 			}
 			return nil
 		}}
 	}
-	var drained string
-	for range ledgers {
-		w := f.create(q332)
-		w.write(1)
-		drained = w.close().Bookies()[0]
-	}
 	require.NoError(t, f.client.SetDraining(t.Context(), drained, true))
-	for isAway, want := range map[bool]int{false: 0, true: ledgers} {
-		away.Store(isAway)
-		looks.Store(0)
-		left, stuck, _, err := f.client.Remaining(t.Context(), drained, 1)
-		require.NoError(t, err)
-		require.Equal(t, []int{ledgers, want, auditConfirms}, []int{left, stuck, int(looks.Load())})
-	}
+	left, stuck, _, err := f.client.Remaining(t.Context(), drained, 1)
+	require.NoError(t, err)
+	require.Equal(t, []int{2 * each, each, 2 * auditConfirms}, []int{left, stuck, int(looks.Load())})
 }
 
 func TestAcceptedLossLeavesAReadableLedger(t *testing.T) {

@@ -87,7 +87,7 @@ func ackTimeOut(t *topic) {
 		twice := t.take(c, 2)
 		require.GreaterOrEqual(t, time.Since(began), timeout, kind)
 		require.Equal(t, twice[0].ID, twice[1].ID)
-		for twice[1].Redeliveries == 0 { // one that timed out in the queue was never reached
+		for tries := 0; twice[1].Redeliveries == 0 && tries < 10; tries++ { // one that timed out in the queue was never reached
 			twice[1] = t.take(c, 1)[0]
 		}
 		require.Equal(t, 1, twice[1].Redeliveries, kind)

@@ -30,6 +30,7 @@ func (env *Env) Dispensable(ctx context.Context, l ledger.Ledger) *ledger.Waiver
 	}
 	return &ledger.Waiver{
 		Guard:   etcd.Txn{}.If(key, stored.Revision),
+		Store:   span.GetSegment().GetStore(),
 		Confirm: func(ctx context.Context) error { return env.lookAt(ctx, l, span.GetSegment()) },
 	}
 }

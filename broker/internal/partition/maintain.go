@@ -33,13 +33,16 @@ type job struct {
 	interrupt context.CancelCauseFunc
 }
 
+func (j *job) backOff() {
+	j.pause = min(max(2*j.pause, firstRetry), lastRetry)
+	j.retryAt = time.Now().Add(j.pause)
+}
+
 // step is a piece of work.
 type step func(context.Context) error
 
-// voided reports whether a step has found that another change made it needless, or that etcd is too slow for it just now.
-func voided(err error) bool {
-	return errors.Is(err, errOvertaken) || errors.Is(err, errExpired) || errors.Is(err, errNoEtcd)
-}
+// voided reports whether a step has found that another change made it needless.
+func voided(err error) bool { return errors.Is(err, errOvertaken) || errors.Is(err, errExpired) }
 
 // endsLog reports whether an error means a new owner, or that an earlier change got through unconfirmed. Loading again settles both.
 func endsLog(err error) bool {
@@ -104,12 +107,15 @@ func (l *Log) start(j *job, next func() step, complaint string) {
 		if ctx.Err() != nil && l.Err() == nil {
 			err = nil
 		}
-		if j.running, j.err = false, err; err == nil {
+		switch j.running, j.err = false, err; {
+		case err == nil:
 			j.pause, j.retryAt = 0, time.Now().Add(rest)
-		} else if l.Err() == nil {
+		case errors.Is(err, errNoEtcd): // one slow read, which is no reason to fail whoever waits for the job
+			j.err = nil
+			j.backOff()
+		case l.Err() == nil:
 			j.failures++
-			j.pause = min(max(2*j.pause, firstRetry), lastRetry)
-			j.retryAt = time.Now().Add(j.pause)
+			j.backOff()
 			l.logger.Warn(complaint, "cause", err, "in", j.pause)
 		}
 		l.changed.Announce()

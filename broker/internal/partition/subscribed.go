@@ -46,10 +46,11 @@ func (l *Log) Subscribe(ctx context.Context, topic registry.Topic, name string, 
 	if topic, err = l.env.Registry.Topic(ctx, topic.Name); err != nil || topic.UID != l.topic.UID {
 		return nil, cmp.Or(err, l.topic.ErrDeleted())
 	}
-	if !topic.Unsubscribed(name, l.partition) {
+	exists := topic.Subscriptions[name] != nil // or else Resubscribe says what to do
+	if exists && !topic.Unsubscribed(name, l.partition) {
 		return sub, nil
 	}
-	if anew != nil {
+	if exists && anew != nil {
 		if err := sub.Seek(ctx, anew); err != nil {
 			return nil, err
 		}

@@ -117,6 +117,16 @@ func TestTopics(t *testing.T) {
 func TestOffloadedHistory(t *testing.T) {
 	cluster := newFixture(t, varvetest.Config{})
 	schema := pulsar.NewStringSchema(nil)
+	fromTheStore := func(f *fixture, test func()) {
+		for _, err := range f.Client().Admin().RunOffload(f.within(), &varvev1.RunOffloadRequest{Topic: f.topic, Wait: true}) {
+			require.NoError(f, err)
+		}
+		f.unload()
+		test()
+		reads := f.stats()[0].GetReads()
+		require.Positive(f, reads.GetStore())
+		require.Zero(f, reads.GetBookie())
+	}
 	// offloaded runs a test on 40 messages in ten batches and four ledgers, which are in no cache or bookie.
 	offloaded := func(name string, test func(f *fixture, ids []pulsar.MessageID)) {
 		cluster.run(name, func(f *fixture) {
@@ -132,14 +142,7 @@ func TestOffloadedHistory(t *testing.T) {
 				ids = append(ids, f.sendBatch(p, messages...)...)
 			}
 			p.Close()
-			for _, err := range f.Client().Admin().RunOffload(f.within(), &varvev1.RunOffloadRequest{Topic: f.topic, Wait: true}) {
-				require.NoError(f, err)
-			}
-			f.unload()
-			test(f, ids)
-			reads := f.stats()[0].GetReads()
-			require.Positive(f, reads.GetStore())
-			require.Zero(f, reads.GetBookie())
+			fromTheStore(f, func() { test(f, ids) })
 		})
 	}
 	for name, kind := range map[string]pulsar.SubscriptionType{"exclusive": pulsar.Exclusive, "failover": pulsar.Failover, "shared": pulsar.Shared, "key-shared": pulsar.KeyShared} {
@@ -158,6 +161,23 @@ func TestOffloadedHistory(t *testing.T) {
 			require.Equal(f, []string{"5", "38", "39"}, valuesOf(f.receive(f.subscribe(options), 3)))
 		})
 	}
+	cluster.run("encrypted or chunked or delayed", func(f *fixture) {
+		f.create(0)
+		f.setPolicy(&varvev1.Policy{KeepLocalMillis: new(int64(0))})
+		keys, options := newKeys(f.T), batching
+		options.Encryption = &pulsar.ProducerEncryptionInfo{KeyReader: keys, Keys: []string{"k"}}
+		f.sendBatch(f.producer(options), plain("secret 0", "secret 1")...)
+		whole, due := f.sendChunked(pulsar.LZ4, nil), time.Now().Add(2*time.Second).Truncate(time.Millisecond)
+		p := f.producer(pulsar.ProducerOptions{DisableBatching: true})
+		f.sendBatch(p, &pulsar.ProducerMessage{Payload: []byte("tomorrow"), DeliverAfter: 24 * time.Hour})
+		f.sendBatch(p, &pulsar.ProducerMessage{Payload: []byte("soon"), DeliverAt: due})
+		fromTheStore(f, func() {
+			c := f.subscribe(pulsar.ConsumerOptions{Type: pulsar.Shared, Decryption: &pulsar.MessageDecryptionInfo{KeyReader: keys}})
+			got := valuesOf(f.receive(c, 4))
+			require.False(f, time.Now().Before(due))
+			require.Equal(f, []string{"secret 0", "secret 1", "soon"}, slices.DeleteFunc(got, func(v string) bool { return v == string(whole.Value) }))
+		})
+	})
 	offloaded("a reader from an id", func(f *fixture, ids []pulsar.MessageID) {
 		require.Equal(f, numbers(18, 40), valuesOf(f.readAll(f.reader(pulsar.ReaderOptions{StartMessageID: ids[17]}))))
 	})

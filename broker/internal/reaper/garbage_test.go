@@ -12,6 +12,8 @@ import (
 
 	"github.com/varve/varve/broker/internal/reaper"
 	"github.com/varve/varve/internal/archive"
+	"github.com/varve/varve/internal/etcd"
+	"github.com/varve/varve/internal/ledger"
 	"github.com/varve/varve/internal/objstore"
 	"github.com/varve/varve/internal/wire"
 )
@@ -160,4 +162,22 @@ func TestDamagedTopicIsNotTakenForDeleted(t *testing.T) {
 	f.startReaper()
 	f.await("the sweep", func() bool { return len(f.keys(wire.GarbagePrefix+"z/")) > 0 })
 	require.Empty(t, f.keys(wire.GarbagePrefix+"a/"))
+}
+
+func TestALedgerWhoseSegmentIsBeingReplacedIsNotDispensable(t *testing.T) {
+	t.Parallel()
+	f := newFixture(t)
+	topic := f.fill("t", 1, 1)
+	span := &wire.SpanRecord{ClosedAt: 1, Entries: 1, Segment: f.segment("c", topic.UID, 1, "a")}
+	f.put(wire.PartitionKey(wire.StatePrefix, topic.UID, 0), &wire.StateRecord{CoversLedger: 1, CoversEntry: 1})
+	f.startReaper()
+	dispensable := func() bool {
+		at, err := f.Meta.Commit(t.Context(), etcd.Txn{}.Put(wire.SpanKey(topic.UID, 0, 1), span))
+		require.NoError(t, err)
+		f.await("the catalog", func() bool { return f.Registry.Catalogued("dir") >= at })
+		return f.Dispensable(t.Context(), ledger.Ledger{ID: 1, Owner: ledger.Owner{TopicUID: topic.UID}}) != nil
+	}
+	require.True(t, dispensable())
+	span.Upload = f.segment("c", topic.UID, 1, "b")
+	require.False(t, dispensable())
 }

@@ -37,15 +37,19 @@ func (r *Registry) RemoveStore(ctx context.Context, name string) error {
 	}
 	for {
 		err := r.removeStore(ctx, name)
-		failing := r.catalogs.View().Records[name].Value.GetError() != ""
 		switch {
 		case errors.Is(err, etcd.ErrConflict):
-		case errors.Is(err, errDeleting) && !failing && time.Until(giveUp) > deletionPoll:
+		case r.passes(name, err) && time.Until(giveUp) > deletionPoll:
 			time.Sleep(deletionPoll)
 		default:
 			return err
 		}
 	}
+}
+
+// passes reports whether only deletions are in a removal's way, in a store that works.
+func (r *Registry) passes(name string, obstacle error) bool {
+	return errors.Is(obstacle, errDeleting) && r.catalogs.View().Records[name].Value.GetError() == ""
 }
 
 // CheckRemovable returns an error if there is no such store, or something needs it that RemoveStore would not wait for.
@@ -57,7 +61,7 @@ func (r *Registry) CheckRemovable(ctx context.Context, name string) error {
 	if store, _ := set.split(name); store.StoreRecord == nil {
 		return errNoStore(fault.NotFound, name)
 	}
-	if err := r.checkUnused(ctx, name); !errors.Is(err, errDeleting) {
+	if err := r.checkUnused(ctx, name); !r.passes(name, err) {
 		return err
 	}
 	return nil
@@ -151,6 +155,7 @@ func (r *Registry) checkUnused(ctx context.Context, name string) error {
 	if err != nil {
 		return err
 	}
+	var deleting error // which passes, and so is told only if there is nothing else
 	s := userSearch{Registry: r, store: name, byUID: map[string]Topic{}}
 	for _, kind := range []struct {
 		prefix string
@@ -164,7 +169,7 @@ func (r *Registry) checkUnused(ctx context.Context, name string) error {
 				return err
 			}
 			if use, err := kind.use(stored); errors.Is(err, errDeleting) {
-				return fault.New(fault.Refused, "store %s is in use: %w", name, err)
+				deleting = fault.New(fault.Refused, "store %s is in use: %w", name, err)
 			} else if err != nil {
 				return fault.New(fault.Refused, "cannot tell whether store %s is in use: %w", name, err)
 			} else if use != "" {
@@ -172,7 +177,7 @@ func (r *Registry) checkUnused(ctx context.Context, name string) error {
 			}
 		}
 	}
-	return nil
+	return deleting
 }
 
 func (s userSearch) byTopic(stored etcd.Record) (string, error) {

@@ -58,6 +58,7 @@ func TestStoreInUseIsNotRemoved(t *testing.T) {
 		err := p.RemoveStore(t.Context(), "b")
 		require.ErrorContains(t, err, user.named)
 		require.Equal(t, fault.Refused, fault.KindOf(err))
+		require.ErrorContains(t, p.CheckRemovable(t.Context(), "b"), user.named)
 		require.NoError(t, p.commit(etcd.Txn{}.Delete(user.key)))
 	}
 
@@ -69,6 +70,12 @@ func TestStoreInUseIsNotRemoved(t *testing.T) {
 	garbage := wire.GarbageKey("u", 0, 1)
 	require.NoError(t, p.commit(etcd.Txn{}.Delete(span).Delete(wire.CatalogPrefix+"b").Put(garbage, &wire.GarbageRecord{Objects: []*wire.SpanRecord_Object{inB}})))
 	p.await(func() bool { return len(p.catalogs.View().Records) == 0 })
+	require.NoError(t, p.CheckRemovable(t.Context(), "b"))
+	deleted := wire.SpanKey("0", 0, 1) // of a topic that is gone, and met before the policy
+	p.put(deleted, &wire.SpanRecord{Segment: inB})
+	p.put(Scope{}.key(), &varvev1.Policy{OffloadStore: new("b")})
+	require.ErrorContains(t, p.CheckRemovable(t.Context(), "b"), "--default")
+	require.NoError(t, p.commit(etcd.Txn{}.Delete(deleted).Delete(Scope{}.key())))
 	time.AfterFunc(100*time.Millisecond, func() { _ = p.commit(etcd.Txn{}.Delete(garbage)) })
 	require.NoError(t, p.RemoveStore(t.Context(), "b"))
 	require.Equal(t, fault.NotFound, fault.KindOf(p.RemoveStore(t.Context(), "b")))
