@@ -37,6 +37,7 @@ func externalEtcd(t *testing.T, files tlsconf.Files) string {
 }
 
 func TestExternalEtcd(t *testing.T) {
+	t.Parallel()
 	ours, theirs := tlstest.New(t), tlstest.New(t)
 	secured, open, guest := externalEtcd(t, theirs.Node()), externalEtcd(t, tlsconf.Files{}), theirs.Client("varve")
 	node, root := ours.Node(), ours.Client("root")

@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -15,11 +16,14 @@ import (
 // patience is how long goroutines get to end on a busy machine.
 const patience = 10 * time.Second
 
-// Run returns the exit code for a TestMain. The tests mostly wait, so more of them run at a time than there
-// are cores, unless the command line says otherwise. A goroutine that outlives them all is a failure.
+// Parallel is how many tests run at a time, unless the command line says otherwise. They mostly wait, so
+// it is more than there are cores. A TestMain may raise it for tests that do little else.
+var Parallel = 10
+
+// Run returns the exit code for a TestMain. A goroutine that outlives the tests is a failure.
 func Run(m *testing.M) int {
-	_ = flag.Set("test.parallel", "10") // which package testing has defined
-	loaded := goleak.IgnoreCurrent()    // libraries start some as they are loaded
+	_ = flag.Set("test.parallel", strconv.Itoa(Parallel)) // which package testing has defined
+	loaded := goleak.IgnoreCurrent()                      // libraries start some as they are loaded
 	if code := m.Run(); code != 0 {
 		return code
 	}

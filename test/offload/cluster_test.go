@@ -16,11 +16,15 @@ import (
 	"github.com/varve/varve/client"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/s3test"
+	"github.com/varve/varve/internal/suite"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func TestMain(m *testing.M) { os.Exit(rig.Main(m)) }
+func TestMain(m *testing.M) {
+	suite.Parallel = 16
+	os.Exit(rig.Main(m))
+}
 
 const (
 	topic = "orders"
