@@ -12,8 +12,16 @@ import (
 	"github.com/varve/varve/broker/internal/subscription"
 	"github.com/varve/varve/internal/access"
 	"github.com/varve/varve/internal/entry"
+	"github.com/varve/varve/internal/nap"
 	"github.com/varve/varve/internal/pulsar"
 	"github.com/varve/varve/internal/stored"
+)
+
+// A client that is dismissed attaches again at once, and the Go client can lose its consumer over that.
+// So one whose reads fail stays for shortestStay, during which they are tried again.
+const (
+	shortestStay = 5 * time.Second
+	readRetry    = 250 * time.Millisecond
 )
 
 // consumer joins a client's consumer to a subscription. Its handle takes the commands, and a goroutine of its own delivers.
@@ -39,20 +47,7 @@ func (c *conn) startConsumer(h *handle, k *consumer) {
 	c.work.Go(func() {
 		defer close(k.done)
 		defer context.AfterFunc(c.ctx, k.leave)()
-		var active *bool
-		var err error
-		for err == nil {
-			err = k.core.NextMail(func(mail subscription.Mail) error {
-				if s := mail.Status; s != nil && k.applicant.Type == dispatch.Failover && (active == nil || *active == s.GetStandby()) {
-					active = new(!s.GetStandby())
-					c.send(&pulsar.Command_ActiveChange{ActiveChange: &pulsar.ActiveChange{Id: &key.id, Active: active}})
-				}
-				if mail.Finished && mail.Status != nil && c.client.isJava {
-					c.send(&pulsar.Command_EndOfTopic{EndOfTopic: &pulsar.Handle{Id: &key.id}})
-				}
-				return k.deliver(c, key.id, mail)
-			})
-		}
+		err := k.serve(c, key.id)
 		// The protocol has no way to tell the client, which attaches again.
 		if kind := fault.KindOf(err); kind == fault.DataLoss || kind == fault.Internal && !errors.Is(err, subscription.ErrLeft) {
 			c.env.Logger.Warn("cannot read for a Pulsar consumer", "topic", k.name.String(), "subscription", k.subscription, "cause", err)
@@ -63,6 +58,32 @@ func (c *conn) startConsumer(h *handle, k *consumer) {
 			}
 		})
 	})
+}
+
+// serve delivers until the consumer is detached, or is to be dismissed, and returns why.
+func (k *consumer) serve(c *conn, id uint64) error {
+	var active *bool
+	var undelivered error // nothing may pass what it has left out
+	use := func(mail subscription.Mail) error {
+		if s := mail.Status; s != nil && k.applicant.Type == dispatch.Failover && (active == nil || *active == s.GetStandby()) {
+			active = new(!s.GetStandby())
+			c.send(&pulsar.Command_ActiveChange{ActiveChange: &pulsar.ActiveChange{Id: &id, Active: active}})
+		}
+		if mail.Finished && mail.Status != nil && c.client.isJava {
+			c.send(&pulsar.Command_EndOfTopic{EndOfTopic: &pulsar.Handle{Id: &id}})
+		}
+		undelivered = k.deliver(c, id, mail)
+		return undelivered
+	}
+	for attached := time.Now(); ; {
+		err := undelivered
+		if err == nil {
+			err = k.core.NextMail(use)
+		}
+		if err != nil && (time.Since(attached) >= shortestStay || nap.For(k.core.Context(), readRetry) != nil) {
+			return err
+		}
+	}
 }
 
 // leave never counts as a crash: to Pulsar's clients, only their own requests raise a message's count of redeliveries.

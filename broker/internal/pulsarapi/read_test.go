@@ -2,14 +2,18 @@ package pulsarapi_test
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/apache/pulsar-client-go/pulsar"
 	"github.com/stretchr/testify/require"
 
+	wire "github.com/varve/varve/internal/pulsar"
 	varvev1 "github.com/varve/varve/proto/varve/v1"
 	"github.com/varve/varve/varvetest"
 )
@@ -112,6 +116,34 @@ func TestTopics(t *testing.T) {
 		_, err = pulsar.NewClient(pulsar.ClientOptions{URL: f.PulsarURL(), EnableTransaction: true, Logger: quiet})
 		require.ErrorContains(f, err, "NotAllowedError")
 	})
+}
+
+func TestAConsumerWhoseReadsFailIsNotDismissedAgainAndAgain(t *testing.T) {
+	f := newFixture(t, varvetest.Config{})
+	f.create(0)
+	f.setPolicy(&varvev1.Policy{KeepLocalMillis: new(int64(0))})
+	f.send(f.producer(pulsar.ProducerOptions{}), "a")
+	for _, err := range f.Client().Admin().RunOffload(f.within(), &varvev1.RunOffloadRequest{Topic: f.topic, Wait: true}) {
+		require.NoError(f, err)
+	}
+	stores, err := f.Client().Admin().ListStores(f.within(), &varvev1.ListStoresRequest{})
+	require.NoError(f, err)
+	found, err := filepath.Glob(strings.TrimPrefix(stores.GetStores()[0].GetUrl(), "file://") + "/*/segments")
+	require.NoError(f, err)
+	require.Len(f, found, 1)
+	segments := found[0]
+	require.NoError(f, os.Rename(segments, segments+".away"))
+	f.unload()
+
+	r, began := f.greet(""), time.Now()
+	r.attach(&wire.Subscribe{}, 1)
+	require.NotNil(f, r.next().GetCloseConsumer())
+	require.GreaterOrEqual(f, time.Since(began), 5*time.Second)
+
+	r.attach(&wire.Subscribe{}, 1)
+	r.figures()
+	require.NoError(f, os.Rename(segments+".away", segments))
+	require.Equal(f, []int64{0}, r.entries(1))
 }
 
 func TestOffloadedHistory(t *testing.T) {

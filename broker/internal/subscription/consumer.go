@@ -128,6 +128,9 @@ func (sub *Subscription) Attach(a Applicant) (*Consumer, error) {
 // TopicUID returns the uid of the consumer's topic.
 func (c *Consumer) TopicUID() string { return c.topicUID }
 
+// Context returns one that ends when the consumer is detached. A failure of NextMail need not mean that.
+func (c *Consumer) Context() context.Context { return c.ctx }
+
 // Leave detaches the consumer, if it is still attached. After a crash, what it held counts as delivered.
 func (c *Consumer) Leave(crashed bool) {
 	c.sub.set.mu.Lock()
