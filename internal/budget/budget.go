@@ -59,7 +59,7 @@ func ForBroker(memory int64) BrokerShares {
 	unit := memory / 16
 	return BrokerShares{
 		Publish: 3 * unit, TailCache: 4 * unit, Reread: unit, Tracking: unit, Read: 2 * unit, ColdCache: 3 * unit, Background: 2 * unit,
-		Held: 2 * unit, Remote: unit,
+		Held: 2 * unit, Remote: 2 * unit,
 	}
 }
 

@@ -27,7 +27,7 @@ const (
 	orders, bulk, billing = namespace + "/orders", namespace + "/bulk", namespace + "/billing"
 	// memory is each process's budget, and window what the manual says that a standalone may then have on its way to a remote.
 	memory = 256 << 20
-	window = memory * 5 / 8 * 2 / 3 / 16
+	window = memory * 5 / 8 * 2 / 3 / 8
 )
 
 // The steps share the clusters. Each leaves them whole, so none runs after one that has failed.

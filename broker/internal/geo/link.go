@@ -25,7 +25,7 @@ import (
 const (
 	// maxLanes is how many connections lead to each of a remote's addresses, and how many streams a partition
 	// may use. One stream, like one TCP connection as most kernels set it up, carries about 4 MiB a round trip.
-	maxLanes     = 8
+	maxLanes     = 16
 	maxAddresses = 16
 	// introductionTime is how long a remote has to say who it is.
 	introductionTime = 5 * time.Second
