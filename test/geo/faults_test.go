@@ -138,9 +138,15 @@ func (m *mesh) testAbsentRemote(t *testing.T) {
 	for _, s := range m.others(m.south) {
 		s.ok(t, "offload", "policy", "set", bulk, "--after-age", "unlimited") // so much would make the stores slow to search
 	}
-	// The partitions earn the right to have more than the whole window on their way.
+	// The partitions earn the right to have more than the whole window on their way, by sending a backlog over a long link.
+	m.west.link(m.south, (*nettest.Proxy).Freeze)
 	b.write(t, m.west, 2*batches)
+	m.west.link(m.south, func(p *nettest.Proxy) {
+		p.Delay(100 * time.Millisecond)
+		p.Thaw()
+	})
 	m.west.awaitDrained(t, bulk, m.east, m.south)
+	m.west.link(m.south, func(p *nettest.Proxy) { p.Delay(0) })
 
 	south.Pause()
 	var peak float64
