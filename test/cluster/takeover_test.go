@@ -1,3 +1,5 @@
+//go:build integration
+
 package cluster
 
 import (
@@ -26,7 +28,7 @@ func ownerRecords(t *testing.T, c *rig.Cluster) func() (*etcd.Store, []etcd.Reco
 }
 
 // After an unload no partition is where it would fall without a history, which a restarted broker lacks.
-func TestBrokerThatIsBackAtOnceLeavesNoPartitionWithoutAnOwner(t *testing.T) {
+func TestIntegrationBrokerThatIsBackAtOnceLeavesNoPartitionWithoutAnOwner(t *testing.T) {
 	t.Parallel()
 	const partitions = 500
 	c := rig.NewCluster(t, 1, 1, 2, "--lease", "3s")
@@ -42,7 +44,7 @@ func TestBrokerThatIsBackAtOnceLeavesNoPartitionWithoutAnOwner(t *testing.T) {
 	rig.Await(t, "owners again", allOwned)
 }
 
-func TestWriteInFlightAtATakeOverIsNotMadeAgainUnasked(t *testing.T) {
+func TestIntegrationWriteInFlightAtATakeOverIsNotMadeAgainUnasked(t *testing.T) {
 	t.Parallel()
 	c := &cluster{Cluster: rig.NewCluster(t, 1, 3, 2, "--lease", "60s"), t: t}
 	c.CLI().OK("topic", "create", topic)

@@ -1,3 +1,5 @@
+//go:build integration
+
 package lifecycle
 
 import (
@@ -17,7 +19,7 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func TestEtcdAway(t *testing.T) { checkEtcdAway(t, 4*lease) }
+func TestIntegrationEtcdAway(t *testing.T) { checkEtcdAway(t, 4*lease) }
 
 func checkEtcdAway(t *testing.T, away time.Duration) {
 	t.Parallel()
@@ -123,7 +125,7 @@ func (c *cluster) awaitHealed(rollEntries int64) {
 	}
 }
 
-func TestMembersCutOffFromEtcdCatchUp(t *testing.T) {
+func TestIntegrationMembersCutOffFromEtcdCatchUp(t *testing.T) {
 	c := newCluster(t)
 	way := nettest.NewProxy(t, c.meta.MetaAddr)
 	cutBookie := c.addBookie(way.Addr(), lease)

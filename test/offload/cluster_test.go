@@ -167,3 +167,32 @@ func (c *cluster) read() (got []message) {
 	}
 	return got
 }
+
+func (c *cluster) await(t *trap) {
+	c.Helper()
+	rig.Await(c, "the broker to be "+t.String(), t.held.Load)
+}
+
+func (c *cluster) closeLedger() {
+	c.publish(3, 100)
+	c.roll()
+}
+
+// closeLargeLedger closes one that is uploaded in parts.
+func (c *cluster) closeLargeLedger() {
+	c.publish(6, 1<<20)
+	c.roll()
+}
+
+func (c *cluster) folds() (n int) {
+	for _, a := range c.spans() {
+		n += int(a.GetSpan().GetFold().GetLedgers())
+	}
+	return n
+}
+
+// closeLedgersToFold closes as many ledgers as it takes for an owner to fold them.
+func (c *cluster) closeLedgersToFold() {
+	c.setPolicy(&varvev1.Policy{RollEntries: new(int64(1))})
+	c.publish(34, 20)
+}

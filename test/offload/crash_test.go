@@ -1,3 +1,5 @@
+//go:build integration
+
 package offload
 
 import (
@@ -14,11 +16,6 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func (c *cluster) await(t *trap) {
-	c.Helper()
-	rig.Await(c, "the broker to be "+t.String(), t.held.Load)
-}
-
 // kill kills the broker once provoke has brought it to the first trap, and each successor, which goes on with the work, at the next.
 func (c *cluster) kill(provoke func(), traps ...*trap) {
 	c.Helper()
@@ -34,17 +31,6 @@ func (c *cluster) kill(provoke func(), traps ...*trap) {
 	}
 }
 
-func (c *cluster) closeLedger() {
-	c.publish(3, 100)
-	c.roll()
-}
-
-// closeLargeLedger closes one that is uploaded in parts.
-func (c *cluster) closeLargeLedger() {
-	c.publish(6, 1<<20)
-	c.roll()
-}
-
 func (c *cluster) killAtEach(provoke func(), traps ...*trap) {
 	for _, t := range traps {
 		c.kill(provoke, t)
@@ -53,22 +39,22 @@ func (c *cluster) killAtEach(provoke func(), traps ...*trap) {
 	c.audit()
 }
 
-func TestKilledAtEachStepOfAnUpload(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfAnUpload(t *testing.T) {
 	c := newCluster(t)
 	c.killAtEach(c.closeLedger, after(intent), after("PUT .seg"), after("GET .seg"), before(commit), after(commit), before(drop), after(drop))
 }
 
-func TestKilledAtEachStepOfAnUploadInParts(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfAnUploadInParts(t *testing.T) {
 	c := newCluster(t)
 	c.killAtEach(c.closeLargeLedger, after("PART .seg"), before("COMPLETE .seg"), after("COMPLETE .seg"))
 }
 
-func TestKilledAtEachStepOfACatalog(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfACatalog(t *testing.T) {
 	c := newCluster(t)
 	c.killAtEach(c.closeLedger, after(reserve), after("PUT .cat"), before(raise), after(raise), after("DELETE .cat"))
 }
 
-func TestUploadThatLandsAfterItsWritersDeathIsSwept(t *testing.T) {
+func TestIntegrationUploadThatLandsAfterItsWritersDeathIsSwept(t *testing.T) {
 	c := newCluster(t)
 	late := c.faults.set(&trap{step: "PUT .seg", late: true})
 	c.closeLedger()
@@ -81,7 +67,7 @@ func TestUploadThatLandsAfterItsWritersDeathIsSwept(t *testing.T) {
 	c.audit()
 }
 
-func TestAbandonedUploadsAreSwept(t *testing.T) {
+func TestIntegrationAbandonedUploadsAreSwept(t *testing.T) {
 	c := newCluster(t)
 	c.closeLedger()
 	c.offload()
@@ -94,27 +80,14 @@ func TestAbandonedUploadsAreSwept(t *testing.T) {
 	c.audit()
 }
 
-func (c *cluster) folds() (n int) {
-	for _, a := range c.spans() {
-		n += int(a.GetSpan().GetFold().GetLedgers())
-	}
-	return n
-}
-
-// closeLedgersToFold closes as many ledgers as it takes for an owner to fold them.
-func (c *cluster) closeLedgersToFold() {
-	c.setPolicy(&varvev1.Policy{RollEntries: new(int64(1))})
-	c.publish(34, 20)
-}
-
-func TestKilledAtEachStepOfAFold(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfAFold(t *testing.T) {
 	c := newCluster(t)
 	c.kill(c.closeLedgersToFold, after(manifestIntent), after("PUT .man"), before(fold), after(fold))
 	c.audit()
 	require.Positive(t, c.folds())
 }
 
-func TestKilledAtEachStepOfAMigration(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfAMigration(t *testing.T) {
 	c := newCluster(t)
 	c.closeLedgersToFold()
 	c.offload()
@@ -132,7 +105,7 @@ func TestKilledAtEachStepOfAMigration(t *testing.T) {
 	}))
 }
 
-func TestKilledAtEachStepOfRetention(t *testing.T) {
+func TestIntegrationKilledAtEachStepOfRetention(t *testing.T) {
 	c := newCluster(t)
 	for _, next := range []*trap{after(trim), after("DELETE .seg"), after(strikeOff)} {
 		c.closeLedger()
@@ -147,7 +120,7 @@ func TestKilledAtEachStepOfRetention(t *testing.T) {
 	c.audit()
 }
 
-func TestRepliesOfCommitsAreLost(t *testing.T) {
+func TestIntegrationRepliesOfCommitsAreLost(t *testing.T) {
 	c := newCluster(t)
 	lose := func(s step, provoke func()) {
 		lost := c.faults.set(after(s))
@@ -165,7 +138,7 @@ func TestRepliesOfCommitsAreLost(t *testing.T) {
 	c.audit()
 }
 
-func TestCommitWhoseOutcomeStaysUnknownKeepsItsSegment(t *testing.T) {
+func TestIntegrationCommitWhoseOutcomeStaysUnknownKeepsItsSegment(t *testing.T) {
 	c := newCluster(t)
 	lost := c.faults.set(&trap{step: commit, through: true, repeats: true})
 	c.closeLedger()

@@ -1,3 +1,5 @@
+//go:build integration
+
 package storage
 
 import (
@@ -14,7 +16,7 @@ import (
 	"github.com/varve/varve/test/internal/rig"
 )
 
-func TestAFullBookieTurnsReadOnlyAndBack(t *testing.T) {
+func TestIntegrationAFullBookieTurnsReadOnlyAndBack(t *testing.T) {
 	t.Parallel()
 	const limit = 16 << 20
 	c := newCluster(t, 2)
@@ -57,7 +59,7 @@ func TestAFullBookieTurnsReadOnlyAndBack(t *testing.T) {
 	c.readWithout(c.bookies[:2], kept)
 }
 
-func TestRecoveryWaitsForTheOneGoodCopy(t *testing.T) {
+func TestIntegrationRecoveryWaitsForTheOneGoodCopy(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	topic, damaged, paused, without := c.newTopic("t"), c.bookies[0], c.bookies[1], c.bookies[2]
@@ -86,7 +88,7 @@ func TestRecoveryWaitsForTheOneGoodCopy(t *testing.T) {
 	c.requireCopies(3, topic)
 }
 
-func TestAWipedBookieJoinsAsANewOne(t *testing.T) {
+func TestIntegrationAWipedBookieJoinsAsANewOne(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, "--repair-delay", "1s")
 	topic, old := c.newTopic("t", "--roll-entries", "20"), c.bookies[0]
@@ -104,7 +106,7 @@ func TestAWipedBookieJoinsAsANewOne(t *testing.T) {
 	c.readFromAlone(fresh, topic)
 }
 
-func TestAnIntactDiskAtANewAddressKeepsItsData(t *testing.T) {
+func TestIntegrationAnIntactDiskAtANewAddressKeepsItsData(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	topic, moved := c.newTopic("t", "--roll-entries", "20"), c.bookies[0]
@@ -124,7 +126,7 @@ func TestAnIntactDiskAtANewAddressKeepsItsData(t *testing.T) {
 	c.readFromAlone(moved, topic)
 }
 
-func TestForeignFoldersAreRefusedUntouched(t *testing.T) {
+func TestIntegrationForeignFoldersAreRefusedUntouched(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 2)
 	topic, one, other := c.newTopic("t", "--quorum", "2/2/2"), c.bookies[0], c.bookies[1]
@@ -149,7 +151,7 @@ func TestForeignFoldersAreRefusedUntouched(t *testing.T) {
 	c.requireCopies(2, topic)
 }
 
-func TestATornJournalTailBootsUnaided(t *testing.T) {
+func TestIntegrationATornJournalTailBootsUnaided(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	topic, b := c.newTopic("t"), c.bookies[0]
@@ -160,7 +162,7 @@ func TestATornJournalTailBootsUnaided(t *testing.T) {
 	require.NotRegexp(t, "level=ERROR|may be lost", b.Stderr())
 }
 
-func TestDamageIsReportedAndRepairedFromPeers(t *testing.T) {
+func TestIntegrationDamageIsReportedAndRepairedFromPeers(t *testing.T) {
 	t.Parallel()
 	for _, damage := range []struct {
 		name, report string
@@ -201,7 +203,7 @@ func TestDamageIsReportedAndRepairedFromPeers(t *testing.T) {
 	}
 }
 
-func TestConsumingAndRetentionGetAFullClusterGoingAgain(t *testing.T) {
+func TestIntegrationConsumingAndRetentionGetAFullClusterGoingAgain(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 0)
 	only := c.addBookie("--disk-limit", "16MiB")

@@ -1,3 +1,5 @@
+//go:build integration
+
 package storage
 
 import (
@@ -21,7 +23,7 @@ type drain struct {
 	}
 }
 
-func TestDrainWhileProducing(t *testing.T) {
+func TestIntegrationDrainWhileProducing(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	topic, idle, leaving := c.newTopic("t", "--roll-entries", "200"), c.newTopic("idle"), c.bookies[0]
@@ -44,7 +46,7 @@ func TestDrainWhileProducing(t *testing.T) {
 	c.requireCopies(3, topic, idle)
 }
 
-func TestADrainWithNowhereToGoNamesTheLedgers(t *testing.T) {
+func TestIntegrationADrainWithNowhereToGoNamesTheLedgers(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3)
 	topic, leaving := c.newTopic("t", "--roll-entries", "10"), c.bookies[0]
@@ -77,7 +79,7 @@ func TestADrainWithNowhereToGoNamesTheLedgers(t *testing.T) {
 	c.readFromAlone(spare, topic)
 }
 
-func TestDrainingADeadBookieSkipsTheDelay(t *testing.T) {
+func TestIntegrationDrainingADeadBookieSkipsTheDelay(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 3, "--repair-delay", "1h")
 	topic, dead := c.newTopic("t", "--roll-entries", "10"), c.bookies[0]
@@ -93,7 +95,7 @@ func TestDrainingADeadBookieSkipsTheDelay(t *testing.T) {
 	c.readFromAlone(spare, topic)
 }
 
-func TestAcceptingALoss(t *testing.T) {
+func TestIntegrationAcceptingALoss(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 2)
 	gone := slices.Clone(c.bookies)
@@ -141,7 +143,7 @@ func TestAcceptingALoss(t *testing.T) {
 }
 
 // New messages take the offsets of those that were lost from the end, which a cursor may have acknowledged.
-func TestACursorThatOutlivesLostMessagesSkipsNoNewOne(t *testing.T) {
+func TestIntegrationACursorThatOutlivesLostMessagesSkipsNoNewOne(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 1)
 	gone := c.bookies[0]
