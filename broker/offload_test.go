@@ -9,7 +9,9 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 
@@ -132,20 +134,23 @@ func TestStoreThatFailsLosesNothingAndKeepsNoLeftovers(t *testing.T) {
 	f.restart()
 	require.Equal(t, []string{"a", "b", "c", "d"}, values(f.read(nil, nil)))
 
-	var referenced, stored []string
+	var referenced []string
 	for _, l := range f.ledgers() {
 		referenced = append(referenced, l.GetObject())
 	}
 	store, err := objstore.OpenStore(t.Context(), s3.URL)
 	require.NoError(t, err)
 	defer store.Close()
-	for object, err := range store.List(t.Context(), "") {
-		require.NoError(t, err)
-		if _, _, isCatalog := archive.ParseCatalogName(object.Name); !isCatalog {
-			stored = append(stored, object.Name)
+	require.EventuallyWithT(t, func(c *assert.CollectT) { // leftovers go in the background, once a catalog does without them
+		var stored []string
+		for object, err := range store.List(t.Context(), "") {
+			require.NoError(c, err)
+			if _, _, isCatalog := archive.ParseCatalogName(object.Name); !isCatalog {
+				stored = append(stored, object.Name)
+			}
 		}
-	}
-	require.ElementsMatch(t, referenced, stored)
+		require.ElementsMatch(c, referenced, stored)
+	}, time.Minute, 20*time.Millisecond)
 }
 
 func TestMissingSegmentIsReportedNotSkipped(t *testing.T) {
