@@ -104,9 +104,7 @@ type frame struct {
 }
 
 func (c *conn) release(f *frame) {
-	if f.buffer != nil {
-		pool.GiveBack(f.buffer)
-	}
+	pool.GiveBack(f.buffer)
 	c.backlog.Release(f.weight)
 }
 

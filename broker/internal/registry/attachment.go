@@ -25,7 +25,7 @@ func (r *Registry) CreateAttached(ctx context.Context, name names.Topic, catalog
 	}
 	local, err := r.RegisterStore(ctx, ForeignStore{Catalog: catalog, Name: catalog.Home}, etcd.Txn{})
 	if err == nil {
-		txn, err = r.guardReadable(ctx, txn, local.Name)
+		txn, err = r.GuardReadable(ctx, txn, local.Name)
 	}
 	if err != nil {
 		return Topic{}, err
@@ -52,7 +52,7 @@ func (r *Registry) MoveAttachment(ctx context.Context, t Topic, store, cluster s
 			return etcd.Txn{}, etcd.ErrConflict
 		}
 		rec.Attachment.Store, rec.Attachment.Cluster = store, cluster
-		return r.guardReadable(ctx, etcd.Txn{}, store)
+		return r.GuardReadable(ctx, etcd.Txn{}, store)
 	})
 	if errors.Is(err, etcd.ErrConflict) {
 		return nil
@@ -60,8 +60,8 @@ func (r *Registry) MoveAttachment(ctx context.Context, t Topic, store, cluster s
 	return err
 }
 
-// guardReadable adds the condition that a store stays. It fails with etcd.ErrConflict if that is gone or going.
-func (r *Registry) guardReadable(ctx context.Context, txn etcd.Txn, name string) (etcd.Txn, error) {
+// GuardReadable adds the condition that a store stays. It fails with etcd.ErrConflict if that is gone or going.
+func (r *Registry) GuardReadable(ctx context.Context, txn etcd.Txn, name string) (etcd.Txn, error) {
 	var store wire.StoreRecord
 	stored, err := r.meta.Get(ctx, wire.StorePrefix+name, &store)
 	if errors.Is(err, etcd.ErrNotFound) || store.GetRemoving() {

@@ -94,7 +94,7 @@ func (r *Registry) removeStore(ctx context.Context, name string) error {
 	if others = slices.DeleteFunc(others, func(s namedStore) bool { return !s.writable() }); store.GetIsDefault() && len(others) > 0 {
 		heir := slices.MinFunc(others, func(a, b namedStore) int { return cmp.Compare(a.stored.Created, b.stored.Created) })
 		heir.IsDefault = true
-		txn = txn.If(heir.stored.Key, heir.stored.Revision).Put(heir.stored.Key, heir.StoreRecord)
+		txn = heir.put(txn)
 	}
 	if _, err := r.meta.Commit(ctx, txn); err != nil {
 		return err

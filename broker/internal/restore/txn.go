@@ -11,7 +11,6 @@ import (
 	"github.com/varve/varve/broker/internal/fault"
 	"github.com/varve/varve/internal/etcd"
 	"github.com/varve/varve/internal/names"
-	"github.com/varve/varve/internal/wire"
 )
 
 // A transaction stays within etcd's defaults of 128 operations and 1.5 MiB.
@@ -98,17 +97,14 @@ func (b *batch) flush(ctx context.Context) error {
 }
 
 // guardStores adds the conditions that stores, by their names here, are not being removed.
-func (r *run) guardStores(ctx context.Context, txn etcd.Txn, stores iter.Seq[string]) (etcd.Txn, error) {
+func (r *run) guardStores(ctx context.Context, txn etcd.Txn, stores iter.Seq[string]) (_ etcd.Txn, err error) {
 	for name := range stores {
-		var store wire.StoreRecord
-		stored, err := r.env.Meta.Get(ctx, wire.StorePrefix+name, &store)
-		if errors.Is(err, etcd.ErrNotFound) || store.GetRemoving() {
+		if txn, err = r.env.Registry.GuardReadable(ctx, txn, name); errors.Is(err, etcd.ErrConflict) {
 			err = fault.New(fault.Refused, "store %s is being removed from this cluster, and the restore needs it: run the restore again", name)
 		}
 		if err != nil {
 			return txn, err
 		}
-		txn = txn.If(stored.Key, stored.Revision)
 	}
 	return txn, nil
 }
