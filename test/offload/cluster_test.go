@@ -68,7 +68,7 @@ func newCluster(t *testing.T) *cluster {
 	c.s3.Export() // for reading the stores from this process
 	c.base = rig.NewServer(t, []string{"meta", "bookie"})
 	c.base.Start()
-	c.broker = rig.NewServer(t, []string{"broker"}, "--meta", rig.Relay(t, c.base.MetaAddr, c.faults.etcd), "--lease", "2s")
+	c.broker = rig.NewServer(t, []string{"broker"}, "--meta", rig.Relay(t, c.base.MetaAddr, c.faults.etcd), "--lease", "4s") // the time for a late upload to be swept counts in leases
 	c.broker.Command.Env = c.s3.Env
 	c.broker.Start()
 
